@@ -1,0 +1,56 @@
+"""multiq: a laboratory for deep Q-learning, on JAX."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from multiq.errors import DivergenceError, MultiqError, UsageError
+from multiq.games.registration import register_with_gymnasium
+
+if TYPE_CHECKING:
+    from multiq.config.catalogue import presets, settings
+    from multiq.envs.interface import JaxEnv
+    from multiq.training.api import evaluate, resume, train
+    from multiq.training.evaluation import Evaluation
+    from multiq.training.trained import Agent, load
+
+__version__ = "0.1.0"
+__all__ = [
+    "Agent",
+    "DivergenceError",
+    "Evaluation",
+    "JaxEnv",
+    "MultiqError",
+    "UsageError",
+    "evaluate",
+    "load",
+    "presets",
+    "resume",
+    "settings",
+    "train",
+]
+
+# Imported on first use: JAX takes a second to load, and `multiq --help` has no need of it.
+_HOMES = {
+    "Agent": "training.trained",
+    "Evaluation": "training.evaluation",
+    "JaxEnv": "envs.interface",
+    "evaluate": "training.api",
+    "load": "training.trained",
+    "presets": "config.catalogue",
+    "resume": "training.api",
+    "settings": "config.catalogue",
+    "train": "training.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'multiq' has no attribute {name!r}")
+    return getattr(import_module(f"multiq.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+register_with_gymnasium()

@@ -1,0 +1,3 @@
+from multiq.cli import main
+
+main()

@@ -1,0 +1,40 @@
+"""The run's random streams. A draw depends on the seed, its purpose and a count, and nothing else.
+
+NumPy makes them. JAX's generator would be slower on a CPU, and takes seconds to compile.
+"""
+
+import math
+from enum import IntEnum
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray, UInt32
+from numpy.typing import NDArray
+
+
+class Stream(IntEnum):
+    PARAMETERS = 0
+    FIRST_EPISODES = 1
+    ROUNDS = 2
+    UPDATES = 3
+    SELECTION = 4
+    """The episodes of the periodic evaluations."""
+    RESULT = 5
+    """The episodes that are reported, which no training or selection has seen."""
+
+
+def bit_generator(seed: int, stream: Stream) -> np.random.PCG64:
+    return np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(stream,)))
+
+
+def word_pairs(
+    seed: int, stream: Stream, first: int, count: int, shape: tuple[int, ...] = ()
+) -> NDArray[np.uint32]:
+    """Items `first` to `first + count` of a stream, each of shape (*shape, 2)."""
+    size = math.prod(shape)
+    raw = bit_generator(seed, stream).advance(first * size).random_raw(count * size)
+    return raw.view(np.uint32).reshape(count, *shape, 2)
+
+
+def as_keys(pairs: UInt32[Array, "... 2"]) -> PRNGKeyArray:
+    return jax.random.wrap_key_data(pairs, impl="threefry2x32")

@@ -1,0 +1,59 @@
+"""What the settings ask for at each step count: ε, the step size, and the updates owed.
+
+It runs on the host, in exact integers, and depends on nothing but the count. In a round every copy
+of the environment takes one step.
+"""
+
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+from numpy.typing import NDArray
+
+from multiq.config.schema import Settings
+
+Counts = NDArray[np.int64]
+
+
+class Plan(NamedTuple):
+    """One entry for each of some consecutive rounds."""
+
+    epsilon: Float[Array | np.ndarray, "rounds"]
+    learning_rate: Float[Array | np.ndarray, "rounds"]
+    updates_due: Int[Array | np.ndarray, "rounds"]
+    """The updates that the run must have made, in all, by the end of the round."""
+
+
+def plan(settings: Settings, first_round: int, rounds: int) -> Plan:
+    copies = settings.env.copies
+    steps_before = np.arange(first_round, first_round + rounds, dtype=np.int64) * copies
+    return Plan(
+        epsilon=epsilon(settings, steps_before).astype(np.float32),
+        learning_rate=learning_rate(settings, steps_before).astype(np.float32),
+        updates_due=updates_due(settings, steps_before + copies).astype(np.int32),
+    )
+
+
+def epsilon(settings: Settings, steps: Counts | int) -> NDArray[np.float64]:
+    exploration = settings.exploration
+    return _linear(steps, exploration.decay_steps, exploration.start, exploration.end)
+
+
+def learning_rate(settings: Settings, steps: Counts | int) -> NDArray[np.float64]:
+    learning = settings.learning
+    share = _linear(steps, learning.decay_steps, 1.0, learning.final_rate_share)
+    return learning.learning_rate * share
+
+
+def updates_due(settings: Settings, steps: Counts | int) -> Counts:
+    # As a fraction, so that 0.1 means a tenth and not the float just above it.
+    ratio = Fraction(settings.learning.steps_per_update).limit_denominator(1_000_000)
+    return np.maximum(steps - settings.learning.warmup, 0) * ratio.denominator // ratio.numerator
+
+
+def _linear(
+    steps: Counts | int, length: int | None, start: float, end: float
+) -> NDArray[np.float64]:
+    assert length, "schedules are fixed when the settings are resolved"
+    return np.asarray(np.interp(steps, (0, length), (start, end)))

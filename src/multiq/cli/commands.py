@@ -1,0 +1,130 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
+
+import itertools
+import json
+import re
+import shutil
+import textwrap
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import multiq
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _count(description: str) -> Any:
+    # Read as text and left to the schema, so that 1e6 and 1_000_000 work as they do in a file.
+    return typer.Option(metavar="N", help=description)
+
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")]
+Trust = Annotated[bool, typer.Option("--trust", help="Import the user's code that the run names.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"multiq {multiq.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """A laboratory for deep Q-learning. Start with: multiq train flappy"""
+
+
+@app.command()
+def train(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE",
+            help="A preset, a TOML file, a game's id, gymnax:NAME or file.py:function.",
+        ),
+    ],
+    seed: Annotated[str | None, _count("Decides every random draw.")] = None,
+    steps: Annotated[str | None, _count("The agent's steps, summed over all copies.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run's folder. Default: one in runs/.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the run in that folder.")
+    ] = False,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Can be repeated."),
+    ] = None,
+) -> None:
+    """Train an agent."""
+    from multiq.config.sources import parse_assignments, resolve
+
+    overrides = parse_assignments(assignments or []) | _values(seed=seed, steps=steps)
+    # Checked here too, so that a typing mistake is answered before JAX loads.
+    resolve(source, overrides)
+    folder = out or _default_folder(source, overwrite)
+    multiq.train(source, out=folder, overwrite=overwrite, settings=overrides)
+
+
+@app.command()
+def resume(
+    folder: Folder,
+    steps: Annotated[str | None, _count("A new total. The schedules stay as they were.")] = None,
+    trust: Trust = False,
+) -> None:
+    """Go on from a run's last checkpoint."""
+    multiq.resume(folder, trust=trust, **_values(steps=steps))
+
+
+@app.command()
+def evaluate(
+    folder: Folder,
+    episodes: Annotated[str | None, _count("Default: as many as in the run's result.")] = None,
+    seed: Annotated[str | None, _count("Picks the episodes. Default: the run's seed.")] = None,
+    checkpoint: Annotated[
+        str, typer.Option(metavar="WHICH", help="best, last or a step.")
+    ] = "best",
+    as_json: Annotated[bool, typer.Option("--json", help="Print every episode, as JSON.")] = False,
+    trust: Trust = False,
+) -> None:
+    """Score a run's agent on fresh episodes."""
+    chosen = _values(episodes=episodes, seed=seed, checkpoint=checkpoint)
+    result = multiq.evaluate(folder, trust=trust, **chosen)
+    print(result.as_json() if as_json else f"Mean score: {result}")
+
+
+@app.command()
+def presets() -> None:
+    """List the presets."""
+    for name, purpose in multiq.presets().items():
+        print(f"{name:<12} {purpose}")
+
+
+@app.command()
+def settings() -> None:
+    """List every setting, with its default and meaning."""
+    width = min(shutil.get_terminal_size().columns, 100)
+    for key, setting in multiq.settings().items():
+        default = "" if setting.default is None else f" = {json.dumps(setting.default)}"
+        choices = f"  ({', '.join(map(str, setting.choices))})" if setting.choices else ""
+        print(f"{key}{default}{choices}")
+        print(textwrap.indent(textwrap.fill(setting.description, max(width - 4, 20)), "    "))
+
+
+def _values(**texts: str | None) -> dict[str, Any]:
+    from multiq.config.sources import parse_value
+
+    return {name: parse_value(text) for name, text in texts.items() if text is not None}
+
+
+def _default_folder(source: str, overwrite: bool) -> Path:
+    """runs/NAME, or the first of runs/NAME-2, runs/NAME-3, ... that is free."""
+    name = re.split(r"[/\\:]", source)[-1].removesuffix(".toml").strip(".") or "run"
+    numbered = (f"{name}-{number}" for number in itertools.count(2))
+    folders = (Path("runs", candidate) for candidate in itertools.chain([name], numbered))
+    return next(folder for folder in folders if overwrite or not folder.exists())

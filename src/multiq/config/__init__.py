@@ -1,0 +1,1 @@
+"""Settings: the schema, the presets, and reading them from files and overrides."""

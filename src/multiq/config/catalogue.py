@@ -1,0 +1,50 @@
+"""What there is to choose from: the presets, and every setting as the schema describes it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from multiq.config.schema import Section, Settings
+
+PRESET_FOLDER = Path(__file__).parent / "presets"
+
+
+class Setting(NamedTuple):
+    default: Any
+    """None where there is none, or where it follows from other settings."""
+    choices: tuple[Any, ...]
+    description: str
+
+
+def preset_paths() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(PRESET_FOLDER.glob("*.toml"))}
+
+
+def presets() -> dict[str, str]:
+    """Each preset's name, and what it is for."""
+    return {
+        name: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+        for name, path in preset_paths().items()
+    }
+
+
+def settings() -> dict[str, Setting]:
+    """Each setting's dotted key, with its default, its choices and its meaning."""
+    return {
+        key: Setting(
+            default=None if field.is_required() else field.default,
+            choices=get_args(field.annotation) if get_origin(field.annotation) is Literal else (),
+            description=" ".join((field.description or "").split()),
+        )
+        for key, field in _fields(Settings)
+    }
+
+
+def _fields(section: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from _fields(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field

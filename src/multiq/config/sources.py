@@ -1,0 +1,93 @@
+"""Where settings come from: a preset, a file and what it extends, an environment, `--set`."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from multiq.config.catalogue import preset_paths
+from multiq.config.schema import Settings
+from multiq.config.validation import Dotted, dotted, validate
+from multiq.errors import UsageError, did_you_mean
+
+MAX_FILE_BYTES = 1_000_000
+
+
+def resolve(source: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Settings:
+    """The settings that `source` stands for, with `overrides` laid over them."""
+    name = os.fspath(source)
+    path = _settings_file(name, Path())
+    base = _read_chain(path, ()) if path else _anchored({"env.id": name}, Path())
+    return validate(base | _anchored(dotted(overrides), Path())).with_fixed_schedules()
+
+
+def parse_assignments(assignments: Iterable[str]) -> Dotted:
+    """Read `KEY=VALUE` pairs. A value is TOML, or else plain text; the last of a key wins."""
+    flat: Dotted = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise UsageError(f"--set {assignment!r} has no value. Write --set KEY=VALUE.")
+        flat |= dotted({key: parse_value(text)})
+    return flat
+
+
+def read_file(path: Path) -> Dotted:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise UsageError(f"{path} is over {MAX_FILE_BYTES:,} bytes: not a settings file.")
+        return dotted(tomllib.loads(content.decode("utf-8-sig")))
+    except OSError as error:
+        raise UsageError(f"Can't read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+
+
+def split_file_reference(reference: str) -> tuple[Path, str] | None:
+    """The file and the name in `file.py:name`; None for any other kind of reference."""
+    file, _, name = reference.rpartition(":")
+    return (Path(file), name) if file.endswith(".py") else None
+
+
+def parse_value(text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        return text
+
+
+def _settings_file(name: str, folder: Path) -> Path | None:
+    if name in preset_paths():
+        return preset_paths()[name]
+    return folder / Path(name).expanduser() if name.lower().endswith(".toml") else None
+
+
+def _read_chain(path: Path, children: tuple[Path, ...]) -> Dotted:
+    flat = _anchored(read_file(path), path.parent)
+    if any(path.samefile(child) for child in children):
+        cycle = " -> ".join(str(link) for link in (*children, path))
+        raise UsageError(f"`extends` goes round in a circle: {cycle}. Remove one of the links.")
+    if "extends" not in flat:
+        return flat
+    parent = str(flat.pop("extends"))
+    parent_path = _settings_file(parent, path.parent)
+    if parent_path is None:
+        hint = did_you_mean(parent, preset_paths(), otherwise="`multiq presets` lists the presets.")
+        raise UsageError(f"{path} extends {parent!r}, which is no preset or .toml file. {hint}")
+    return _read_chain(parent_path, (*children, path)) | flat
+
+
+def _anchored(flat: Dotted, folder: Path) -> Dotted:
+    """Make a file in `env.id` absolute, so the run finds it from any working directory."""
+    env_id = flat.get("env.id")
+    if isinstance(env_id, str) and (reference := split_file_reference(env_id)):
+        file, name = reference
+        return flat | {"env.id": f"{(folder / file.expanduser()).absolute()}:{name}"}
+    return flat

@@ -1,0 +1,92 @@
+"""Dotted keys in, validated settings out, and back. Every mistake becomes one line."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from multiq.config import catalogue
+from multiq.config.schema import Settings
+from multiq.errors import UsageError, did_you_mean
+
+OPTIONS = "env.options"
+
+Dotted = dict[str, Any]
+
+
+def dotted(tree: Mapping[str, Any], prefix: str = "") -> Dotted:
+    """Flatten nested tables, dotted keys or a mix of both. An option's value stays whole."""
+    flat: Dotted = {}
+    for name, value in tree.items():
+        key = f"{prefix}{name}"
+        is_table = isinstance(value, Mapping) and not key.startswith(f"{OPTIONS}.")
+        # NumPy's numbers and arrays, as a sweep in a script makes them.
+        plain = value.tolist() if hasattr(value, "tolist") else value
+        entries = dotted(value, f"{key}.") if is_table else {key: plain}
+        if repeated := entries.keys() & flat.keys():
+            raise UsageError(f"The setting {min(repeated)!r} is given twice. Keep one.")
+        flat |= entries
+    return flat
+
+
+def as_dotted(settings: Settings) -> Dotted:
+    return dotted(settings.model_dump(mode="json", exclude_none=True))
+
+
+def validate(flat: Dotted) -> Settings:
+    known = catalogue.settings()
+    tree: dict[str, Any] = {"env": {"options": {}}}
+    for key, value in flat.items():
+        if key.startswith(f"{OPTIONS}."):
+            tree["env"]["options"][key.removeprefix(f"{OPTIONS}.")] = _option(key, value)
+        elif key == OPTIONS:
+            raise UsageError(f"{OPTIONS} is a table. Set each option as {OPTIONS}.NAME=VALUE.")
+        elif key not in known:
+            raise UsageError(f"Unknown setting {key!r}. {_suggest(key, list(known))}")
+        else:
+            section, _, name = key.rpartition(".")
+            (tree.setdefault(section, {}) if section else tree)[name] = value
+    if "env.id" not in flat:
+        raise UsageError('No environment is named. Set env.id, or add extends = "flappy".')
+    try:
+        return Settings.model_validate(tree)
+    except ValidationError as error:
+        raise UsageError(_explain(error)) from None
+
+
+def changed(settings: Settings, changes: Dotted) -> Settings:
+    return validate(as_dotted(settings) | changes)
+
+
+def _option(key: str, value: Any) -> Any:
+    """An option as `config.toml` will give it back, so a resumed run sees the same one."""
+    if isinstance(value, list | tuple):
+        return [_option(key, item) for item in value]
+    if isinstance(value, Mapping):
+        return {name: _option(key, item) for name, item in value.items()}
+    if not isinstance(value, bool | int | float | str):
+        raise UsageError(
+            f"{key} = {reprlib.repr(value)} can't be recorded. An option is a number, text, "
+            "true or false, or a list or table of these."
+        )
+    return value
+
+
+def _suggest(key: str, known: list[str]) -> str:
+    # A right name in the wrong section is the commonest slip, and looks unlike the full key.
+    name = key.rpartition(".")[2]
+    same_name = [other for other in known if other.rpartition(".")[2] == name]
+    if same_name:
+        return f"Did you mean {' or '.join(map(repr, same_name))}?"
+    return did_you_mean(key, known, otherwise="`multiq settings` lists them all.")
+
+
+def _explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    problem = first["msg"].removeprefix("Value error, ")
+    if not first["loc"]:
+        return f"{problem}."
+    key = ".".join(part for part in first["loc"][:2] if isinstance(part, str))
+    problem = problem.replace("Input", "it", 1).replace("input", "it", 1)
+    return f"{key} can't be {reprlib.repr(first['input'])}: {problem}."

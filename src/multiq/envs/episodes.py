@@ -1,0 +1,126 @@
+"""A JAX environment as the drivers see it: checked, of fixed dtypes, and counting its episodes."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from multiq.envs.interface import JaxEnv
+from multiq.envs.spaces import describe_spaces
+from multiq.errors import UsageError, describe
+
+Observation = tuple[Array, ...]
+
+
+class Episode(NamedTuple):
+    """One copy's episode in progress."""
+
+    state: tuple[Array, ...]
+    """The leaves of the environment's own state, as plain arrays that can be saved."""
+    observation: Observation
+    length: Int[Array, ""]
+    total_reward: Float[Array, ""]
+
+
+class Outcome(NamedTuple):
+    reward: Float[Array, ""]
+    terminated: Bool[Array, ""]
+    ended: Bool[Array, ""]
+    """Terminated, or cut short by a limit."""
+    score: Float[Array, ""]
+
+
+class Environment:
+    def __init__(self, env: JaxEnv, step_limit: int | None) -> None:
+        self.env = env
+        self.step_limit = step_limit or getattr(env, "step_limit", None)
+        self.spaces = describe_spaces(env.observation_space, env.action_space)
+        try:
+            self._state_leaves, self._state_tree = jax.tree.flatten(_steady_state(env))
+            jax.eval_shape(lambda key: self.step(self.begin(key), jnp.int32(0), key), _any_key())
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"The environment fails under jax.jit ({describe(error)}). Its reset(key) must "
+                "return (state, observation), and its step(state, action, key) must return "
+                "(state, observation, reward, terminated, truncated, info)."
+            ) from error
+
+    def begin(self, key: PRNGKeyArray) -> Episode:
+        state, observation = self.env.reset(key)
+        return Episode(self._pack(state), self._parts(observation), jnp.int32(0), jnp.float32(0))
+
+    def step(
+        self, episode: Episode, action: Int[Array, ""], key: PRNGKeyArray
+    ) -> tuple[Episode, Outcome]:
+        state, observation, reward, terminated, truncated, info = self.env.step(
+            self._unpack(episode.state), action + self.spaces.first_action, key
+        )
+        reward, terminated = _scalar(reward, jnp.float32), _scalar(terminated, bool)
+        length, total_reward = episode.length + 1, episode.total_reward + reward
+        ended = terminated | _scalar(truncated, bool)
+        if self.step_limit:
+            ended |= length >= self.step_limit
+        score = _scalar(info.get("score", total_reward), jnp.float32)
+        episode = Episode(self._pack(state), self._parts(observation), length, total_reward)
+        return episode, Outcome(reward, terminated, ended, score)
+
+    def _parts(self, observation: PyTree) -> Observation:
+        arrays = []
+        for part in self.spaces.parts:
+            array = jnp.asarray(part.pick(observation))
+            part.check_shape(array.shape)
+            arrays.append(array.astype(part.dtype))
+        return tuple(arrays)
+
+    def _pack(self, state: PyTree) -> tuple[Array, ...]:
+        return tuple(
+            jax.random.key_data(leaf) if _is_key(like) else jnp.asarray(leaf, like.dtype)
+            for leaf, like in zip(jax.tree.leaves(state), self._state_leaves, strict=True)
+        )
+
+    def _unpack(self, arrays: tuple[Array, ...]) -> PyTree:
+        leaves = [
+            jax.random.wrap_key_data(array, dtype=like.dtype) if _is_key(like) else array
+            for array, like in zip(arrays, self._state_leaves, strict=True)
+        ]
+        return jax.tree.unflatten(self._state_tree, leaves)
+
+
+def select(condition: Bool[Array, ""], if_true: PyTree, if_false: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def _steady_state(env: JaxEnv) -> PyTree:
+    """The state's shapes, with dtypes wide enough for play: a reset's 0 may become 0.5."""
+
+    def widen(before: Any, after: Any) -> jax.ShapeDtypeStruct:
+        if before.shape != after.shape:
+            raise UsageError(
+                f"An array of the environment's state has shape {before.shape} before a step and "
+                f"{after.shape} after it. Keep every shape fixed."
+            )
+        dtype = before.dtype if _is_key(before) else jnp.result_type(before, after)
+        return jax.ShapeDtypeStruct(before.shape, dtype)
+
+    def step(state: PyTree, key: PRNGKeyArray) -> PyTree:
+        return env.step(state, jnp.int32(0), key)[0]
+
+    previous, (state, _) = None, jax.eval_shape(lambda key: env.reset(key), _any_key())
+    while previous is None or jax.tree.leaves(state) != jax.tree.leaves(previous):
+        previous, state = state, jax.tree.map(widen, state, jax.eval_shape(step, state, _any_key()))
+    return state
+
+
+def _any_key() -> jax.ShapeDtypeStruct:
+    return jax.eval_shape(jax.random.key, 0)
+
+
+def _is_key(array: Any) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
+
+
+def _scalar(value: Any, dtype: Any) -> Array:
+    return jnp.asarray(value).astype(dtype).reshape(())

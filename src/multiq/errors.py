@@ -1,0 +1,27 @@
+"""The errors that multiq raises on purpose. Each message is one line: the cause, then the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class MultiqError(Exception):
+    """Something went wrong that a traceback would not help to explain."""
+
+
+class UsageError(MultiqError, ValueError):
+    """A mistake in what the user asked for: a setting, a path, an environment."""
+
+
+class DivergenceError(MultiqError):
+    """Training produced a NaN or an infinity."""
+
+
+def did_you_mean(name: str, known: Iterable[str], *, otherwise: str) -> str:
+    nearest = get_close_matches(name, list(known), n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else otherwise
+
+
+def describe(error: BaseException) -> str:
+    """The gist of someone else's exception, short enough to quote in a one-line message."""
+    first_line = str(error).strip().partition("\n")[0].rstrip(".")
+    return f"{type(error).__name__}: {first_line}"

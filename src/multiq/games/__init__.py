@@ -1,0 +1,1 @@
+"""The built-in games: their rules in JAX, their artwork and their Gymnasium face."""

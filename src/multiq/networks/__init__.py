@@ -1,0 +1,1 @@
+"""Q-networks: an encoder, then a head."""

@@ -1,0 +1,51 @@
+"""From an observation's parts to the numbers that a network reads."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from numpy.typing import NDArray
+
+from multiq.envs.episodes import Observation
+from multiq.envs.spaces import Part, Spaces
+
+# Environments write "unbounded" as a huge number as often as they write infinity.
+LARGEST_REAL_RANGE = 1e9
+
+
+class Scaling(NamedTuple):
+    """Fixed before training, and saved with the agent."""
+
+    centre: Float[Array | np.ndarray, "features"]
+    factor: Float[Array | np.ndarray, "features"]
+
+
+def scaling_from_bounds(low: NDArray[np.float64], high: NDArray[np.float64]) -> Scaling:
+    bounded = (high > low) & (high < low + LARGEST_REAL_RANGE)
+    low, high = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+    return Scaling(((low + high) / 2).astype(np.float32), (2 / (high - low)).astype(np.float32))
+
+
+def no_scaling(spaces: Spaces) -> Scaling:
+    ones = np.ones(spaces.feature_count)
+    return scaling_from_bounds(-ones, ones)
+
+
+def features(
+    spaces: Spaces, scaling: Scaling, observations: Observation
+) -> Float[Array, "batch features"]:
+    pieces = [_encode(*pair) for pair in zip(spaces.parts, observations, strict=True)]
+    return (jnp.concatenate(pieces, axis=1) - scaling.centre) * scaling.factor
+
+
+def _encode(part: Part, batch: Array) -> Float[Array, "batch features"]:
+    rows = batch.reshape(len(batch), -1)
+    if not part.categories:
+        return rows.astype(jnp.float32)
+    one_hots = [
+        jax.nn.one_hot(rows[:, column] - first, count, dtype=jnp.float32)
+        for column, (first, count) in enumerate(part.categories)
+    ]
+    return jnp.concatenate(one_hots, axis=1)

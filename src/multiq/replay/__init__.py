@@ -1,0 +1,1 @@
+"""Replay storage and sampling. Imports nothing else of multiq."""

@@ -1,0 +1,40 @@
+"""Reading a run folder. Nothing here imports the user's code or takes the folder's lock."""
+
+import os
+from pathlib import Path
+
+from multiq.agent.policy import Policy, untrained_policy
+from multiq.config.validation import validate
+from multiq.networks.features import no_scaling
+from multiq.replay.storage import Replay
+from multiq.runs import metrics, segments
+from multiq.runs.files import ArrayFile, Arrays, filled, read_arrays
+from multiq.runs.manifest import Snapshot, parse_manifest
+
+MANIFEST, CONFIG, METRICS, RESULT = "manifest.json", "config.toml", "metrics.csv", "result.json"
+CHECKPOINTS = "checkpoints"
+
+Folder = str | os.PathLike[str]
+
+
+class StoredRun:
+    """A run as its last checkpoint left it."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.path = Path(folder).expanduser()
+        self.manifest = parse_manifest(self.path / MANIFEST)
+        self.settings = validate(self.manifest.settings).with_fixed_schedules()
+
+    def policy(self, snapshot: Snapshot) -> Policy:
+        spaces = self.manifest.spaces
+        template = untrained_policy(self.settings, spaces, no_scaling(spaces))
+        return filled(template, self.arrays(snapshot.file))
+
+    def rows(self) -> list[metrics.Row]:
+        return metrics.as_rows(self.arrays(self.manifest.metrics)) if self.manifest.metrics else []
+
+    def replay(self, template: Replay) -> Replay:
+        return segments.assemble(template, (self.arrays(s.file) for s in self.manifest.replay))
+
+    def arrays(self, file: ArrayFile) -> Arrays:
+        return read_arrays(self.path / CHECKPOINTS, file)

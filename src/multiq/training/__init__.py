@@ -1,0 +1,1 @@
+"""Training: the driver, the loop around it, evaluation and the trained agent."""

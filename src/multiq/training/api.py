@@ -1,0 +1,189 @@
+"""`train`, `resume` and `evaluate`."""
+
+import os
+import shlex
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from multiq.agent.randomness import Stream
+from multiq.config.schema import Settings
+from multiq.config.sources import read_file, resolve
+from multiq.config.validation import as_dotted, changed, dotted, validate
+from multiq.envs.episodes import Environment
+from multiq.envs.making import is_users_code, make_environment, name_of
+from multiq.envs.spaces import Spaces
+from multiq.errors import UsageError
+from multiq.runs.manifest import Which
+from multiq.runs.reading import CONFIG, Folder, StoredRun
+from multiq.runs.writing import RunWriter, check_vacant, locked, new_run
+from multiq.training.evaluation import Evaluation, Evaluator
+from multiq.training.interrupts import deferred_interrupts
+from multiq.training.progress import Display
+from multiq.training.run import Run
+from multiq.training.trained import Agent, load
+
+
+def train(
+    source: Any,
+    *,
+    seed: int | None = None,
+    steps: int | None = None,
+    out: Folder | None = None,
+    overwrite: bool = False,
+    settings: Mapping[str, Any] | None = None,
+    env: Any = None,
+    quiet: bool = False,
+) -> Agent:
+    """Train an agent, and return the best of the periodic evaluations.
+
+    `source` is a preset, a TOML file, an environment's id, or a JAX environment or a callable that
+    makes one. `env` replaces the environment of a preset or file. `settings` takes dotted keys.
+    Without `out`, nothing is written.
+    """
+    if not isinstance(source, str | os.PathLike):
+        if env is not None:
+            raise UsageError("Two environments were given. Keep either `source` or `env`.")
+        source, env = name_of(source), source
+    overrides = dotted(settings or {}) | _given(seed=seed, steps=steps)
+    if env is not None:
+        overrides["env.id"] = name_of(env)
+    resolved = resolve(source, overrides)
+    environment = make_environment(resolved.env, env, trust=True)
+    if out is None:
+        return _finish(Run(resolved, environment), None, env, quiet)
+    path = Path(out).expanduser()
+    check_vacant(path, overwrite=overwrite)
+    run = Run(resolved, environment)
+    with new_run(path, resolved, environment.spaces, [], overwrite=overwrite) as writer:
+        return _finish(run, writer, env, quiet)
+
+
+def resume(
+    folder: Folder,
+    *,
+    steps: int | None = None,
+    trust: bool = False,
+    env: Any = None,
+    quiet: bool = False,
+) -> Agent:
+    """Go on from a run's last checkpoint. `steps` is a new total, and moves no schedule."""
+    with locked(StoredRun(folder).path):
+        stored = StoredRun(folder)
+        manifest = stored.manifest
+        if manifest.snapshots and not manifest.state:
+            raise UsageError(
+                f"{stored.path} holds a saved agent, without the replay to go on from. To be able "
+                "to resume, train with `out`."
+            )
+        settings = changed(_unedited_settings(stored), _given(steps=steps))
+        if settings.steps <= manifest.step - settings.env.copies:
+            raise UsageError(
+                f"{stored.path} has already taken {manifest.step:,} steps. `steps` is the new "
+                "total, so give more than that."
+            )
+        run = Run(settings, _same_environment(settings, manifest.spaces, env, trust), stored)
+        writer = RunWriter(stored.path, settings, manifest, run.rows, run.state.learner.replay)
+        return _finish(run, writer, env, quiet)
+
+
+def evaluate(
+    agent: Agent | Folder,
+    *,
+    episodes: int | None = None,
+    seed: int | None = None,
+    checkpoint: Which | None = None,
+    trust: bool = False,
+    env: Any = None,
+) -> Evaluation:
+    """Play greedy episodes that neither training nor the choice of the best agent has seen.
+
+    By default these are the episodes of the run's result. Another `seed` gives others.
+    """
+    if not isinstance(agent, Agent):
+        agent = load(agent, "best" if checkpoint is None else checkpoint)
+    elif checkpoint is not None:
+        raise UsageError("An agent is one checkpoint. To choose another, give the run's folder.")
+    settings = changed(agent.settings, _given(seed=seed, **{"evaluation.final_episodes": episodes}))
+    handed = agent.env if env is None else env
+    environment = _same_environment(settings, agent.spaces, handed, trust or agent.trusted)
+    return _fresh_result(Evaluator(settings, environment), settings, agent)
+
+
+def _finish(run: Run, writer: RunWriter | None, env: Any, quiet: bool) -> Agent:
+    settings = run.settings
+    total = run.last_round * settings.env.copies
+    with deferred_interrupts() as interrupts:
+        with Display(run.step, total, quiet=quiet) as display:
+            run.train(writer, display, stop=lambda: bool(interrupts))
+        if writer and interrupts:
+            command = _command("resume", writer)
+            print(f"Stopped and saved at step {run.step:,}. To go on: {command}", file=sys.stderr)
+
+    spaces = run.driver.environment.spaces
+    agent = Agent(settings, spaces, run.best_policy, run.best_step, run.rows, env=env, trusted=True)
+    agent.result = _fresh_result(run.evaluator, settings, agent)
+    if writer:
+        writer.write_result(agent.result.as_json())
+    if not quiet:
+        print(_summary(agent, writer))
+    return agent
+
+
+def _fresh_result(evaluator: Evaluator, settings: Settings, agent: Agent) -> Evaluation:
+    episodes = settings.evaluation.final_episodes
+    return evaluator.evaluate(agent.policy, settings.seed, Stream.RESULT, episodes)
+
+
+def _same_environment(settings: Settings, spaces: Spaces, env: Any, trust: bool) -> Environment:
+    environment = make_environment(settings.env, env, trust=trust)
+    if environment.spaces != spaces:
+        raise UsageError(
+            "The environment's observations or actions differ from those that the agent was "
+            "trained on. Use the environment that it was trained on."
+        )
+    return environment
+
+
+def _unedited_settings(stored: StoredRun) -> Settings:
+    """The run's settings. An edit to `config.toml` is refused, since ignoring it would mislead."""
+    path = stored.path / CONFIG
+    if not path.exists():
+        return stored.settings
+    edited = validate(read_file(path)).with_fixed_schedules()
+    now, before = as_dotted(edited), as_dotted(stored.settings)
+    for key in sorted((now.keys() | before.keys()) - {"steps"}):
+        if now.get(key) != before.get(key):
+            raise UsageError(
+                f"{key} was changed in {path}, from {before.get(key)!r} to {now.get(key)!r}, and "
+                "a run resumes with its own settings. Change it back, or train anew from that file."
+            )
+    return edited
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return dotted({key: value for key, value in values.items() if value is not None})
+
+
+def _command(name: str, writer: RunWriter) -> str:
+    trust = " --trust" if is_users_code(writer.settings.env.id) else ""
+    return f"multiq {name} {shlex.quote(str(writer.path))}{trust}"
+
+
+def _summary(agent: Agent, writer: RunWriter | None) -> str:
+    lines = [
+        f"Mean score on fresh episodes: {agent.result}",
+        f"That is the agent at step {agent.step:,}, the best in the periodic evaluations.",
+    ]
+    if not writer:
+        return "\n".join([*lines, "Nothing was written. To keep it: agent.save('runs/NAME')"])
+    return "\n".join(
+        [
+            *lines,
+            f"The run is in {writer.path}. To try next:",
+            f"  {_command('evaluate', writer)} --episodes 1000",
+            f"  {_command('resume', writer)} --steps {2 * agent.settings.steps}",
+            f"  in Python: multiq.load({str(writer.path)!r}).act(observation)",
+        ]
+    )
