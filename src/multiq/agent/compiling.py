@@ -29,7 +29,7 @@ def device(threads: int) -> Any:
     before = os.environ.get(THREADS_VARIABLE)
     os.environ[THREADS_VARIABLE] = str(threads)
     try:
-        client: Any = make_cpu_client(num_devices=1)
+        client: Any = make_cpu_client(asynchronous=False, num_devices=1)
         return client.devices()[0]
     finally:
         del os.environ[THREADS_VARIABLE]

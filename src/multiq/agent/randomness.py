@@ -8,7 +8,7 @@ from enum import IntEnum
 
 import jax
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, UInt32
+from jaxtyping import Array, Key, UInt32
 from numpy.typing import NDArray
 
 
@@ -36,5 +36,5 @@ def word_pairs(
     return raw.view(np.uint32).reshape(count, *shape, 2)
 
 
-def as_keys(pairs: UInt32[Array, "... 2"]) -> PRNGKeyArray:
+def as_keys(pairs: UInt32[Array, "*batch 2"]) -> Key[Array, "*batch"]:
     return jax.random.wrap_key_data(pairs, impl="threefry2x32")

@@ -42,14 +42,15 @@ def epsilon(settings: Settings, steps: Counts | int) -> NDArray[np.float64]:
 
 def learning_rate(settings: Settings, steps: Counts | int) -> NDArray[np.float64]:
     learning = settings.learning
-    share = _linear(steps, learning.decay_steps, 1.0, learning.final_rate_share)
-    return learning.learning_rate * share
+    rate = learning.learning_rate
+    return _linear(steps, learning.decay_steps, rate, rate * learning.final_rate_share)
 
 
 def updates_due(settings: Settings, steps: Counts | int) -> Counts:
     # As a fraction, so that 0.1 means a tenth and not the float just above it.
     ratio = Fraction(settings.learning.steps_per_update).limit_denominator(1_000_000)
-    return np.maximum(steps - settings.learning.warmup, 0) * ratio.denominator // ratio.numerator
+    learning_steps = np.maximum(steps - settings.learning.warmup, 0)
+    return np.asarray(learning_steps * ratio.denominator // ratio.numerator)
 
 
 def _linear(

@@ -1,10 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
 import itertools
-import json
 import re
-import shutil
-import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -106,14 +103,13 @@ def presets() -> None:
 
 
 @app.command()
-def settings() -> None:
+def settings(
+    markdown: Annotated[bool, typer.Option("--markdown", help="As the manual's page.")] = False,
+) -> None:
     """List every setting, with its default and meaning."""
-    width = min(shutil.get_terminal_size().columns, 100)
-    for key, setting in multiq.settings().items():
-        default = "" if setting.default is None else f" = {json.dumps(setting.default)}"
-        choices = f"  ({', '.join(map(str, setting.choices))})" if setting.choices else ""
-        print(f"{key}{default}{choices}")
-        print(textwrap.indent(textwrap.fill(setting.description, max(width - 4, 20)), "    "))
+    from multiq.cli import reference
+
+    print(reference.as_markdown() if markdown else reference.as_text())
 
 
 def _values(**texts: str | None) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class EnvSettings(Section):
     options: dict[str, JsonValue] = {}
     """Keyword arguments for the environment's constructor."""
     step_limit: Whole | None = Field(default=None, ge=1, le=MAX_COUNT)
-    """Cut episodes after this many steps. Unset: the environment's own limit."""
+    """Cut episodes after this many steps. Unset: the environment's own `step_limit`."""
     scaling: Literal["bounds", "none"] = "bounds"
     """`bounds` scales each number that the observation space bounds into -1 to 1."""
 
@@ -118,8 +118,7 @@ class EvaluationSettings(Section):
     final_episodes: Whole = Field(default=100, ge=1, le=MAX_EPISODES)
     """Fresh episodes that give the run's result."""
     step_limit: Whole = Field(default=100_000, ge=1, le=MAX_COUNT)
-    """Where evaluation cuts an episode if neither the environment nor `env.step_limit` has a
-    limit."""
+    """Where evaluation cuts an episode, if the environment has no `step_limit`."""
 
 
 class OutputSettings(Section):

@@ -33,19 +33,24 @@ def parse_assignments(assignments: Iterable[str]) -> Dotted:
     return flat
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    # `Path.expanduser` would raise on a name such as "~draft".
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def read_file(path: Path) -> Dotted:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise UsageError(f"{path} is over {MAX_FILE_BYTES:,} bytes: not a settings file.")
-        return dotted(tomllib.loads(content.decode("utf-8-sig")))
+        if len(content) <= MAX_FILE_BYTES:
+            return dotted(tomllib.loads(content.decode("utf-8-sig")))
     except OSError as error:
         raise UsageError(f"Can't read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {str(error).rstrip('.')}.") from None
+    raise UsageError(f"{path} is over {MAX_FILE_BYTES:,} bytes, so it is no settings file.")
 
 
 def split_file_reference(reference: str) -> tuple[Path, str] | None:
@@ -66,7 +71,7 @@ def parse_value(text: str) -> Any:
 def _settings_file(name: str, folder: Path) -> Path | None:
     if name in preset_paths():
         return preset_paths()[name]
-    return folder / Path(name).expanduser() if name.lower().endswith(".toml") else None
+    return folder / user_path(name) if name.lower().endswith(".toml") else None
 
 
 def _read_chain(path: Path, children: tuple[Path, ...]) -> Dotted:
@@ -89,5 +94,5 @@ def _anchored(flat: Dotted, folder: Path) -> Dotted:
     env_id = flat.get("env.id")
     if isinstance(env_id, str) and (reference := split_file_reference(env_id)):
         file, name = reference
-        return flat | {"env.id": f"{(folder / file.expanduser()).absolute()}:{name}"}
+        return flat | {"env.id": f"{(folder / user_path(file)).absolute()}:{name}"}
     return flat

@@ -72,6 +72,12 @@ class Environment:
         for part in self.spaces.parts:
             array = jnp.asarray(part.pick(observation))
             part.check_shape(array.shape)
+            whole_numbers = jnp.issubdtype(part.dtype, jnp.integer) and not part.categories
+            if whole_numbers and jnp.issubdtype(array.dtype, jnp.floating):
+                raise UsageError(
+                    f"The {part.name} is {array.dtype}, and its space's {part.dtype} would drop "
+                    "the fractions. Make the two agree."
+                )
             arrays.append(array.astype(part.dtype))
         return tuple(arrays)
 

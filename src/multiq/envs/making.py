@@ -45,8 +45,7 @@ def make_environment(settings: EnvSettings, handed: Any = None, *, trust: bool) 
             f"Can't make the environment {settings.id!r} ({describe(error)}). Check its code and "
             "env.options."
         ) from error
-    game_limit = GAMES[settings.id].step_limit if settings.id in GAMES else None
-    return Environment(env, settings.step_limit or game_limit)
+    return Environment(env, settings.step_limit)
 
 
 def is_users_code(env_id: str) -> bool:
@@ -55,10 +54,13 @@ def is_users_code(env_id: str) -> bool:
 
 def name_of(handed: Any) -> str:
     """The `env.id` to record for an environment, or a maker of one, that was handed over."""
-    module = getattr(handed, "__module__", "")
+    module = sys.modules.get(getattr(handed, "__module__", ""))
     name = getattr(handed, "__qualname__", type(handed).__qualname__)
-    importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is handed
-    return f"{module}:{name}" if importable else OBJECT + name
+    if not module or module.__name__ == "__main__" or getattr(module, name, None) is not handed:
+        return OBJECT + name
+    # A lone file is usually importable only from beside the script, so its path is recorded.
+    file = getattr(module, "__file__", None) or ""
+    return f"{file if file.endswith('.py') and not module.__package__ else module.__name__}:{name}"
 
 
 def _build(settings: EnvSettings, handed: Any) -> JaxEnv:

@@ -133,7 +133,9 @@ def _leaves(space: spaces.Space[Any], path: Path = ()) -> Iterator[tuple[Path, s
 
 
 def _describe_part(path: Path, space: spaces.Space[Any]) -> Part:
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
+    if isinstance(space, spaces.MultiBinary):
+        return Part(path=path, shape=space.shape, dtype="bool")
+    if isinstance(space, spaces.Box):
         return Part(path=path, shape=space.shape, dtype=canonicalize_dtype(space.dtype).name)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec

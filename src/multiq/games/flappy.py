@@ -8,6 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from multiq.games.registration import GAMES
+
 WIDTH, HEIGHT = 288, 512
 GROUND = 404.48
 BIRD_X, BIRD_WIDTH, BIRD_HEIGHT = 57, 34, 24
@@ -35,6 +37,8 @@ class State(NamedTuple):
 
 
 class FlappyBird:
+    step_limit = GAMES["multiq/FlappyBird-v0"].step_limit
+
     def __init__(self) -> None:
         # y, velocity, then for each of two pipes: distance, gap top, gap bottom.
         low = [-32, -16, 0, 0, 0, 0, 0, 0]

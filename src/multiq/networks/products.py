@@ -4,6 +4,8 @@ At 64 units, what surrounds the arithmetic costs as much as the arithmetic. XLA 
 product of two untransposed matrices and at a matrix times a vector, and slow at `sum`.
 """
 
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,11 @@ from jaxtyping import Array, Float
 
 # Up to this many elements, a matrix is quicker to transpose than to multiply transposed.
 SMALL = 128 * 128
+# XLA writes its own code for a product of up to SLAB rows, if no other side is over INLINE_SIDE.
+# Larger ones call a library, at a fixed cost, and keep JAX 0.12 from making the loop one kernel.
+SLAB, INLINE_SIDE = 32, 128
+# XLA doesn't vectorise a product whose inner dimension is below this.
+THIN = 4
 
 
 def transposed(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
@@ -18,6 +25,24 @@ def transposed(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns ro
         return matrix.T
     # Changes no finite value, but stops XLA from folding the transpose back into the product.
     return jnp.maximum(matrix.T, np.finfo(np.float32).min)
+
+
+def transposed_times(
+    left: Float[Array, "batch rows"], right: Float[Array, "batch columns"]
+) -> Float[Array, "rows columns"]:
+    batch, rows = left.shape
+    if rows <= SLAB or rows % SLAB or batch > SLAB or max(rows, right.shape[1]) > INLINE_SIDE:
+        return transposed(left) @ right
+    slabs = left.reshape(batch, -1, SLAB).transpose(1, 2, 0)
+    return (slabs @ jnp.broadcast_to(right, (len(slabs), *right.shape))).reshape(rows, -1)
+
+
+def times(
+    left: Float[Array, "rows inner"], right: Float[Array, "inner columns"]
+) -> Float[Array, "rows columns"]:
+    if len(right) >= THIN:
+        return left @ right
+    return reduce(jnp.add, (left[:, k, None] * right[k] for k in range(len(right))))
 
 
 def column_sums(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns"]:
@@ -35,12 +60,12 @@ def affine(
     weight: Float[Array, "inputs outputs"],
     bias: Float[Array, "outputs"],
 ) -> Float[Array, "batch outputs"]:
-    return x @ weight + bias
+    return times(x, weight) + bias
 
 
 affine.defvjp(
     lambda x, weight, bias: (affine(x, weight, bias), (x, weight)),
-    lambda saved, dy: (dy @ transposed(saved[1]), transposed(saved[0]) @ dy, column_sums(dy)),
+    lambda saved, dy: (dy @ transposed(saved[1]), transposed_times(saved[0], dy), column_sums(dy)),
 )
 
 
@@ -56,5 +81,5 @@ def affine_by_rows(
 
 affine_by_rows.defvjp(
     lambda x, weight, bias: (affine_by_rows(x, weight, bias), (x, weight)),
-    lambda saved, dy: (dy @ saved[1], transposed(dy) @ saved[0], column_sums(dy)),
+    lambda saved, dy: (times(dy, saved[1]), transposed_times(dy, saved[0]), column_sums(dy)),
 )

@@ -12,6 +12,8 @@ def uniform(
 ) -> tuple[Int[Array, "batch"], Int[Array, "batch"]]:
     """A copy and a slot for each pair of random words. Every stored step is equally likely.
 
+    That holds to within a share of slots / 2³², the bias of a remainder.
+
     A draw may land on a slot that holds no step. It gives an empty window rather than a retry, so
     sampling takes a fixed time.
     """

@@ -1,9 +1,9 @@
 """Reading a run folder. Nothing here imports the user's code or takes the folder's lock."""
 
 import os
-from pathlib import Path
 
 from multiq.agent.policy import Policy, untrained_policy
+from multiq.config.sources import user_path
 from multiq.config.validation import validate
 from multiq.networks.features import no_scaling
 from multiq.replay.storage import Replay
@@ -21,7 +21,7 @@ class StoredRun:
     """A run as its last checkpoint left it."""
 
     def __init__(self, folder: Folder) -> None:
-        self.path = Path(folder).expanduser()
+        self.path = user_path(folder)
         self.manifest = parse_manifest(self.path / MANIFEST)
         self.settings = validate(self.manifest.settings).with_fixed_schedules()
 

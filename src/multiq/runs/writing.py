@@ -85,9 +85,10 @@ class RunWriter:
         if manifest.systems[-1:] != [system]:
             manifest.systems.append(system)
         with files.writing(path):
-            # Whichever moment this stops at, none of these may outlive the manifest it matched.
-            for name in (RESULT, CONFIG):
-                (path / name).unlink(missing_ok=True)
+            # Removed first, so that neither can be left describing another manifest.
+            (path / RESULT).unlink(missing_ok=True)
+            if not manifest.snapshots:
+                (path / CONFIG).unlink(missing_ok=True)
         self._write_manifest()
         config = tomli_w.dumps(settings.model_dump(mode="json", exclude_none=True))
         files.write_atomically(path / CONFIG, config.encode())

@@ -1,23 +1,22 @@
 """`train`, `resume` and `evaluate`."""
 
 import os
-import shlex
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from multiq.agent.randomness import Stream
 from multiq.config.schema import Settings
-from multiq.config.sources import read_file, resolve
+from multiq.config.sources import read_file, resolve, user_path
 from multiq.config.validation import as_dotted, changed, dotted, validate
 from multiq.envs.episodes import Environment
-from multiq.envs.making import is_users_code, make_environment, name_of
+from multiq.envs.making import make_environment, name_of
 from multiq.envs.spaces import Spaces
 from multiq.errors import UsageError
 from multiq.runs.manifest import Which
 from multiq.runs.reading import CONFIG, Folder, StoredRun
 from multiq.runs.writing import RunWriter, check_vacant, locked, new_run
+from multiq.training import advice
 from multiq.training.evaluation import Evaluation, Evaluator
 from multiq.training.interrupts import deferred_interrupts
 from multiq.training.progress import Display
@@ -53,7 +52,7 @@ def train(
     environment = make_environment(resolved.env, env, trust=True)
     if out is None:
         return _finish(Run(resolved, environment), None, env, quiet)
-    path = Path(out).expanduser()
+    path = user_path(out)
     check_vacant(path, overwrite=overwrite)
     run = Run(resolved, environment)
     with new_run(path, resolved, environment.spaces, [], overwrite=overwrite) as writer:
@@ -114,12 +113,13 @@ def evaluate(
 def _finish(run: Run, writer: RunWriter | None, env: Any, quiet: bool) -> Agent:
     settings = run.settings
     total = run.last_round * settings.env.copies
-    with deferred_interrupts() as interrupts:
-        with Display(run.step, total, quiet=quiet) as display:
-            run.train(writer, display, stop=lambda: bool(interrupts))
-        if writer and interrupts:
-            command = _command("resume", writer)
-            print(f"Stopped and saved at step {run.step:,}. To go on: {command}", file=sys.stderr)
+    # A loop, because the program's own signal handler may choose to carry on.
+    while run.step < total:
+        with deferred_interrupts() as interrupts:
+            with Display(run.step, total, quiet=quiet) as display:
+                run.train(writer, display, interrupts)
+            if writer and interrupts:
+                print(advice.after_interrupt(run.step, settings, writer.path), file=sys.stderr)
 
     spaces = run.driver.environment.spaces
     agent = Agent(settings, spaces, run.best_policy, run.best_step, run.rows, env=env, trusted=True)
@@ -127,7 +127,7 @@ def _finish(run: Run, writer: RunWriter | None, env: Any, quiet: bool) -> Agent:
     if writer:
         writer.write_result(agent.result.as_json())
     if not quiet:
-        print(_summary(agent, writer))
+        print(advice.summary(agent, writer.path if writer else None))
     return agent
 
 
@@ -164,26 +164,3 @@ def _unedited_settings(stored: StoredRun) -> Settings:
 
 def _given(**values: Any) -> dict[str, Any]:
     return dotted({key: value for key, value in values.items() if value is not None})
-
-
-def _command(name: str, writer: RunWriter) -> str:
-    trust = " --trust" if is_users_code(writer.settings.env.id) else ""
-    return f"multiq {name} {shlex.quote(str(writer.path))}{trust}"
-
-
-def _summary(agent: Agent, writer: RunWriter | None) -> str:
-    lines = [
-        f"Mean score on fresh episodes: {agent.result}",
-        f"That is the agent at step {agent.step:,}, the best in the periodic evaluations.",
-    ]
-    if not writer:
-        return "\n".join([*lines, "Nothing was written. To keep it: agent.save('runs/NAME')"])
-    return "\n".join(
-        [
-            *lines,
-            f"The run is in {writer.path}. To try next:",
-            f"  {_command('evaluate', writer)} --episodes 1000",
-            f"  {_command('resume', writer)} --steps {2 * agent.settings.steps}",
-            f"  in Python: multiq.load({str(writer.path)!r}).act(observation)",
-        ]
-    )

@@ -5,7 +5,7 @@ None of those touches the learner or its random draws, so they can fall anywhere
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Sized
 from typing import Any
 
 import jax
@@ -45,6 +45,7 @@ class Run:
         self.rounds = 0
         self.rows: list[Row] = []
         self.best_score, self.best_step = -math.inf, 0
+        self._shown_score = "no score yet"
 
         scaling = no_scaling(spaces)
         if settings.env.scaling == "bounds":
@@ -63,8 +64,8 @@ class Run:
     def last_round(self) -> int:
         return -(-self.settings.steps // self.settings.env.copies)
 
-    def train(self, writer: RunWriter | None, display: Display, stop: Callable[[], bool]) -> None:
-        """Go on to the last round, or until `stop()`. Either way it ends on a checkpoint."""
+    def train(self, writer: RunWriter | None, display: Display, interrupts: Sized) -> None:
+        """Go on to the last round, or until interrupted. Either way it ends on a checkpoint."""
         output = self.settings.output
         last_saved = time.perf_counter()
         clock_origin = last_saved - (self.rows[-1].seconds if self.rows else 0.0)
@@ -79,12 +80,12 @@ class Run:
                 self._log(score, time.perf_counter() - clock_origin)
                 if writer:
                     writer.log(self.rows[-1])
-            stopping = stop()
+            stopping = len(interrupts) > 0
             overdue = time.perf_counter() - last_saved >= output.checkpoint_seconds
             if writer and (score is not None or overdue or stopping):
                 self._save(writer, score)
                 last_saved = time.perf_counter()
-            display.show(self.step, self._latest_score())
+            display.show(self.step, self._shown_score)
 
     def _next_round(self, interval: int | None) -> int:
         """The first round that reaches the next multiple of `interval` steps, or ends the run."""
@@ -145,13 +146,13 @@ class Run:
             seconds=seconds,
         )
         self.rows.append(row)
+        self._note_score(row)
 
-    def _latest_score(self) -> str:
-        for column, label in (("evaluation_score", "score"), ("episode_score", "training score")):
-            for row in reversed(self.rows):
-                if not math.isnan(value := getattr(row, column)):
-                    return f"{label} {value:.4g}"
-        return "no score yet"
+    def _note_score(self, row: Row) -> None:
+        if not math.isnan(row.evaluation_score):
+            self._shown_score = f"score {row.evaluation_score:.4g}"
+        elif row.episodes and not self.best_step:
+            self._shown_score = f"training score {row.episode_score:.4g}"
 
     def _save(self, writer: RunWriter, score: float | None) -> None:
         replay = self.state.learner.replay
@@ -170,6 +171,8 @@ class Run:
         if best.selection_score is not None:
             self.best_score, self.best_step = best.selection_score, best.step
             self.best_policy = stored.policy(best)
+        for row in self.rows:
+            self._note_score(row)
 
 
 def _with_replay(state: TrainingState, replay: Any) -> TrainingState:

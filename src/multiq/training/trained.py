@@ -1,6 +1,5 @@
 """A trained agent, as users hold it."""
 
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from multiq.agent.compiling import compile_for, device
 from multiq.agent.policy import Policy, q_values
 from multiq.config.schema import Settings
+from multiq.config.sources import user_path
 from multiq.envs.spaces import Spaces
 from multiq.errors import UsageError
 from multiq.runs import metrics
@@ -83,7 +83,7 @@ class Agent:
 
     def save(self, folder: Folder, *, overwrite: bool = False) -> None:
         """Store this agent with its settings and metrics. It can be loaded, but not resumed."""
-        rows, path = metrics.as_rows(self.metrics), Path(folder).expanduser()
+        rows, path = metrics.as_rows(self.metrics), user_path(folder)
         with new_run(path, self.settings, self.spaces, rows, overwrite=overwrite) as writer:
             writer.commit(self.step, self.policy, None, rows)
 

@@ -1,0 +1,44 @@
+"""What is said when a run ends: its result, where it is, and commands that work on it."""
+
+import shlex
+from pathlib import Path
+
+from multiq.config.schema import Settings
+from multiq.envs.making import OBJECT, is_users_code
+from multiq.training.trained import Agent
+
+
+def summary(agent: Agent, folder: Path | None) -> str:
+    settings = agent.settings
+    lines = [f"Mean score on fresh episodes: {agent.result}"]
+    if agent.metrics["updates"].any():
+        lines += [f"That is the agent at step {agent.step:,}, the best in periodic evaluations."]
+    else:
+        lines += [
+            "The agent is untrained: the run ended before its first update. "
+            f"Give it more steps than learning.warmup = {settings.learning.warmup:,}."
+        ]
+    if folder is None:
+        lines += ["Nothing was written. To keep the agent: agent.save('runs/NAME')"]
+    else:
+        lines += [
+            f"The run is in {folder}. To try next:",
+            f"  {_command('evaluate', settings, folder, episodes=1000)}",
+            f"  {_command('resume', settings, folder, steps=2 * settings.steps)}",
+            f"  in Python: multiq.load({str(folder)!r}).act(observation)",
+        ]
+    return "\n".join(lines)
+
+
+def after_interrupt(step: int, settings: Settings, folder: Path) -> str:
+    return f"Stopped and saved at step {step:,}. To go on: {_command('resume', settings, folder)}"
+
+
+def _command(name: str, settings: Settings, folder: Path, **options: int) -> str:
+    if settings.env.id.startswith(OBJECT):
+        # Only Python can hand the environment over again.
+        keywords = [f"{option}={value}" for option, value in options.items()]
+        return f"multiq.{name}({', '.join([repr(str(folder)), 'env=...', *keywords])})"
+    trust = ["--trust"] if is_users_code(settings.env.id) else []
+    flags = [f"--{option} {value}" for option, value in options.items()]
+    return " ".join(["multiq", name, shlex.quote(str(folder)), *trust, *flags])
