@@ -1,0 +1,40 @@
+PYTHON ?= python3
+PRODUCT := .venv
+DEV := .venv-dev
+
+.PHONY: demo test test-install benchmark reference lock
+
+demo: $(PRODUCT)/ready
+	$(PRODUCT)/bin/multiq train flappy
+
+test: $(DEV)/ready
+	$(DEV)/bin/ruff check
+	$(DEV)/bin/ruff format --check
+	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
+	$(DEV)/bin/pytest -q -n 2
+
+test-install:
+	PYTHON=$(PYTHON) bash tests/install.sh
+
+benchmark: $(PRODUCT)/ready
+	$(PRODUCT)/bin/python benchmarks/run.py $(ONLY)
+
+reference: $(DEV)/ready
+	$(DEV)/bin/multiq settings --markdown > docs/settings.md
+
+# Needs uv. The files hold versions only, and serve every supported Python.
+COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+lock:
+	$(COMPILE) pyproject.toml --group build -o requirements/product.txt
+	$(COMPILE) pyproject.toml --group dev --extra gymnax -o requirements/dev.txt
+	$(COMPILE) benchmarks/peers/rejax.in -c requirements/product.txt -o benchmarks/peers/rejax.txt
+	$(COMPILE) benchmarks/peers/sb3.in -o benchmarks/peers/sb3.txt
+
+$(PRODUCT)/ready: requirements/product.txt
+$(DEV)/ready: requirements/dev.txt
+$(PRODUCT)/ready $(DEV)/ready: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --no-deps -r $(filter %.txt,$^)
+	$(@D)/bin/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@

@@ -1,0 +1,107 @@
+"""Tiny environments whose values can be worked out, and helpers that many tests share."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+from multiq.agent.policy import untrained_policy
+from multiq.config.sources import resolve
+from multiq.envs.making import make_environment
+from multiq.networks.features import no_scaling
+from multiq.runs.files import named
+from multiq.training.compiled import CompiledDriver
+
+ROOT = Path(__file__).parent.parent
+
+# A whole Flappy Bird run in a moment. Replay wraps, and episodes are both lost and cut.
+SHORT = {
+    "steps": 4_000,
+    "env.copies": 4,
+    "env.step_limit": 40,
+    "network.hidden": [8],
+    "learning.batch_size": 8,
+    "learning.steps_per_update": 3,
+    "learning.warmup": 100,
+    "learning.target_blend": 1.0,
+    "learning.target_interval_updates": 7,
+    "replay.capacity": 1_000,
+    "evaluation.episodes": 4,
+    "evaluation.final_episodes": 5,
+}
+
+
+def as_flags(settings):
+    return [flag for key, value in settings.items() for flag in ("--set", f"{key}={value}")]
+
+
+def assert_same_arrays(actual, expected):
+    np.testing.assert_equal(*(named(jax.tree.map(np.asarray, tree)) for tree in (actual, expected)))
+
+
+def start(env, settings):
+    """A driver and its first state, for an environment's id or class."""
+    handed = None if isinstance(env, str) else env
+    resolved = resolve("object:test" if handed else env, settings)
+    environment = make_environment(resolved.env, handed, trust=True)
+    driver = CompiledDriver(resolved, environment)
+    policy = untrained_policy(resolved, environment.spaces, no_scaling(environment.spaces))
+    return driver, driver.initial_state(policy)
+
+
+class Tabular:
+    """Tables give each state and action's next state and reward. A next state of -1 terminates."""
+
+    def __init__(self, following, rewards, first=(0,), step_limit=None):
+        self.following, self.rewards = jnp.array(following), jnp.array(rewards, jnp.float32)
+        self.first, self.step_limit = jnp.array(first), step_limit
+        self.observation_space = spaces.Discrete(len(following))
+        self.action_space = spaces.Discrete(len(following[0]))
+
+    def reset(self, key):
+        state = jax.random.choice(key, self.first)
+        return state, state
+
+    def step(self, state, action, key):
+        following = self.following[state, action]
+        reached = jnp.maximum(following, 0)
+        return reached, reached, self.rewards[state, action], following < 0, False, {}
+
+
+class Masked:
+    """One state. Action 0 pays 1, action 1 pays nothing, and action 2 is illegal and pays 100."""
+
+    observation_space = spaces.Dict(
+        {"action_mask": spaces.MultiBinary(3), "level": spaces.Box(0, 1, (1,))}
+    )
+    action_space = spaces.Discrete(3)
+    step_limit = 10
+
+    def reset(self, key):
+        return (), {"action_mask": jnp.array([1, 1, 0]), "level": jnp.ones(1)}
+
+    def step(self, state, action, key):
+        return *self.reset(key), jnp.array([1.0, 0.0, 100.0])[action], False, False, {}
+
+
+class Countdown:
+    """Pays 2 a step for a random number of steps, and scores 1 a step. Actions are 5 and 6."""
+
+    observation_space = spaces.Box(0, 100, ())
+    action_space = spaces.Discrete(2, start=5)
+
+    def __init__(self, longest=20, reward=2.0):
+        self.longest, self.reward = longest, reward
+
+    def reset(self, key):
+        left = jax.random.randint(key, (), 1, self.longest + 1)
+        # An int that play turns into a float, and a key: both must survive the loop and a save.
+        return {"left": left, "played": 0, "key": key}, left
+
+    def step(self, state, action, key):
+        state = {"left": state["left"] - 1, "played": state["played"] + 0.5, "key": key}
+        reward = jnp.where(action >= 5, self.reward, jnp.nan)
+        score = {"score": 2 * state["played"]}
+        return state, state["left"], reward, state["left"] == 0, False, score

@@ -1,0 +1,59 @@
+"""The manual's code runs, its links lead somewhere, and its reference matches the schema."""
+
+import re
+import sys
+import types
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def run_page(page, monkeypatch):
+    """A block that opens with `# name.py` or `# name.toml` is saved. Other Python is run."""
+    script = types.ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", script)
+    for code in blocks(page, "(?:python|toml)"):
+        if name := re.match(r"# (\w+\.(?:py|toml))\n", code):
+            Path(name[1]).write_text(code)
+        else:
+            exec(code, vars(script))
+    return script
+
+
+def test_the_readme_masters_flappy_bird(monkeypatch):
+    script = run_page(ROOT / "README.md", monkeypatch)
+    assert script.agent.result.mean_score >= 250
+    assert script.action in (0, 1)
+
+
+def test_the_page_on_environments_finds_the_way_along_the_corridor(monkeypatch):
+    script = run_page(ROOT / "docs/environments.md", monkeypatch)
+    assert script.agent.q_values(4).tolist() == pytest.approx([0.81, 1], abs=0.05)
+
+
+def test_the_page_on_training_runs(monkeypatch):
+    script = run_page(ROOT / "docs/training.md", monkeypatch)
+    assert script.agent.settings.learning.gamma == 0.98
+    assert len(script.result.scores) == 20
+
+
+def test_the_page_on_flappy_bird_runs(monkeypatch):
+    script = run_page(ROOT / "docs/flappy-bird.md", monkeypatch)
+    assert script.picture.shape == (512, 288, 3)
+
+
+def test_the_settings_page_is_current(cli):
+    assert (ROOT / "docs/settings.md").read_text() == cli("settings", "--markdown")[1]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []

@@ -1,0 +1,124 @@
+import contextlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import multiq
+from multiq import UsageError
+from multiq.config.sources import parse_assignments, resolve
+from multiq.config.validation import changed
+
+
+def write(name, text, encoding="utf-8"):
+    path = Path(name)
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(text.encode(encoding))
+    return path
+
+
+@pytest.mark.parametrize("name", multiq.presets())
+def test_every_preset_is_valid_and_described(name):
+    assert resolve(name, {}).env.id
+    assert multiq.presets()[name].endswith(".")
+
+
+def test_every_setting_is_described():
+    assert all(setting.description for setting in multiq.settings().values())
+
+
+def test_overrides_beat_a_file_which_beats_what_it_extends():
+    write("sub/base.toml", 'extends = "flappy"\nseed = 1\n[learning]\ngamma = 0.5\nn_step = 2')
+    write("sub/mine.toml", 'extends = "base.toml"\nseed = 2\n"learning.gamma" = 0.6')
+    settings = resolve("sub/mine.toml", {"seed": 3})
+    assert (settings.seed, settings.learning.gamma, settings.learning.n_step) == (3, 0.6, 2)
+    assert settings.env.copies == 128
+
+
+def test_an_environments_file_is_found_beside_the_settings_that_name_it():
+    write("sub/mine.toml", 'env.id = "sim.py:make"')
+    assert resolve("sub/mine.toml", {}).env.id == f"{Path.cwd() / 'sub' / 'sim.py'}:make"
+
+
+def test_a_file_as_windows_saves_it_reads_the_same():
+    text = 'extends = "flappy"\nsteps = 1e6\n[replay]\ncapacity = 10_000\n'
+    windows = write("мои настройки.TOML", text.replace("\n", "\r\n"), "utf-8-sig")
+    assert resolve(windows, {}) == resolve(write("clean.toml", text), {})
+
+
+@pytest.mark.parametrize(
+    ("assignment", "overrides"),
+    [
+        ("steps=1e6", {"steps": 1_000_000}),
+        ("steps = 1_000_000", {"steps": np.int64(1_000_000)}),
+        ("network.dueling=False", {"network": {"dueling": False}}),
+        ("learning.rule=max", {"learning.rule": "max"}),
+        ("learning.gamma=.5", {"learning.gamma": 0.5}),
+        ("network.hidden=[3, 4]", {"network.hidden": (3, 4)}),
+        ("env.options={a=1, b=[2]}", {"env.options.a": 1, "env": {"options": {"b": (2,)}}}),
+    ],
+)
+def test_set_means_the_same_as_python(assignment, overrides):
+    settings = resolve("flappy", parse_assignments([assignment]))
+    assert settings == resolve("flappy", overrides) != resolve("flappy", {})
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("learning.gama=1", "Did you mean 'learning.gamma'"),
+        ("gamma=1", "Did you mean 'learning.gamma'"),
+        ("learning.gamma=1.5", "learning.gamma can't be 1.5: .* less than or equal to 1"),
+        ("learning.gamma=nan", "learning.gamma can't be nan"),
+        ("learning.rule=triple", "'max' or 'double'"),
+        ("steps=2.5", "steps can't be 2.5"),
+        ("steps=true", "should be a number"),
+        ("network.hidden=64,64", r"such as \[64, 64\]"),
+        ("network.hidden=[64, 0]", "network.hidden can't be 0"),
+        ("replay.capacity=100", "at least 896"),
+        ("steps=1e12", "updates"),
+        ("env.options=3", "is a table"),
+        ("env.options.day=2020-01-01", "can't be recorded"),
+        ("seed", "KEY=VALUE"),
+    ],
+)
+def test_a_bad_setting_is_explained(assignment, message):
+    with pytest.raises(UsageError, match=message):
+        resolve("flappy", parse_assignments([assignment]))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "message"),
+    [
+        ("steps = ", "utf-8", "not valid TOML"),
+        ("steps = 1", "utf-16", "Save it as UTF-8"),
+        ("steps = 1", "utf-8", "Set env.id"),
+        ('extends = "flapy"', "utf-8", "Did you mean 'flappy'"),
+        ('extends = "gone.toml"', "utf-8", "Can't read gone.toml"),
+        ('extends = "other.toml"', "utf-8", "mine.toml -> other.toml -> mine.toml"),
+        ('"env.id" = "a"\n[env]\nid = "b"', "utf-8", "given twice"),
+        pytest.param("#" * 1_000_001, "utf-8", "over 1,000,000 bytes", id="huge"),
+    ],
+)
+def test_a_bad_file_is_explained(text, encoding, message):
+    write("other.toml", 'extends = "mine.toml"')
+    with pytest.raises(UsageError, match=message):
+        resolve(write("mine.toml", text, encoding), {})
+
+
+@given(
+    st.sampled_from(list(multiq.settings())) | st.text(),
+    st.text() | st.from_regex(r"[-+\[\]{}=,.\"0-9aeinf_ ]{1,12}", fullmatch=True),
+)
+def test_any_assignment_is_taken_or_explained(key, value):
+    with contextlib.suppress(UsageError):
+        settings = resolve("flappy", parse_assignments([f"{key}={value}"]))
+        assert changed(settings, {}) == settings
+
+
+def test_schedules_follow_the_first_total_and_not_a_later_one():
+    longer = changed(resolve("flappy", {"steps": 1_000}), {"steps": 5_000})
+    assert (longer.learning.decay_steps, longer.exploration.decay_steps) == (1_000, 200)
+    assert (longer.evaluation.interval, longer.output.log_interval) == (100, 10)
