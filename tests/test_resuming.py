@@ -107,7 +107,7 @@ def test_an_interrupt_saves_and_says_how_to_go_on(long, number, status):
 
 def test_a_signal_that_the_program_handles_does_not_cut_the_run_short(short, monkeypatch):
     def signal_once(display, step, score):
-        if not handled:
+        if step == SHORT["env.copies"]:
             signal.raise_signal(signal.SIGTERM)
 
     handled = []
