@@ -39,7 +39,7 @@ def device(threads: int) -> Any:
 
 def compile_for(threads: int, function: Callable[..., Any], **jit_arguments: Any) -> Any:
     """`jax.jit`, for a function that takes its arguments to `device(threads)` and runs there."""
-    place = jax.sharding.SingleDeviceSharding(device(threads))
+    place = jax.sharding.make_single_device_sharding(device(threads))
     single = threads == 1 and device(threads).platform == "cpu"
     return jax.jit(
         function,
