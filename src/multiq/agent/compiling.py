@@ -8,13 +8,11 @@ from typing import Any
 import jax
 from jaxlib.xla_client import make_cpu_client
 
-THREADS_VARIABLE = "PJRT_NPROC"
+from multiq.config.schema import Settings
 
-# On one thread, XLA's own kernels beat its library fusions, which pay a set-up at every call.
-SINGLE_THREAD_OPTIONS = {
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_cpu_experimental_ynn_fusion_type": "",
-}
+THREADS_VARIABLE = "PJRT_NPROC"
+# From this many units, XLA's library fusions earn back the set-up that they pay at every call.
+WIDE = 512
 
 
 @cache
@@ -37,14 +35,19 @@ def device(threads: int) -> Any:
             os.environ[THREADS_VARIABLE] = before
 
 
-def compile_for(threads: int, function: Callable[..., Any], **jit_arguments: Any) -> Any:
-    """`jax.jit`, for a function that takes its arguments to `device(threads)` and runs there."""
-    place = jax.sharding.make_single_device_sharding(device(threads))
-    single = threads == 1 and device(threads).platform == "cpu"
+def compile_for(settings: Settings, function: Callable[..., Any], **jit_arguments: Any) -> Any:
+    """`jax.jit`, for a function that takes its arguments to the run's device and runs there."""
+    place = device(settings.threads)
+    options: dict[str, Any] = {}
+    if settings.threads == 1 and place.platform == "cpu":
+        options["xla_cpu_multi_thread_eigen"] = False
+        if max(settings.network.hidden, default=0) < WIDE:
+            options["xla_cpu_experimental_ynn_fusion_type"] = ""
+    sharding = jax.sharding.make_single_device_sharding(place)
     return jax.jit(
         function,
-        in_shardings=place,
-        out_shardings=place,
-        compiler_options=SINGLE_THREAD_OPTIONS if single else None,
+        in_shardings=sharding,
+        out_shardings=sharding,
+        compiler_options=options,
         **jit_arguments,
     )

@@ -52,8 +52,8 @@ class CompiledDriver:
         self.settings, self.environment = settings, environment
         self.learner = Learner(settings, environment.spaces)
         self.block_rounds = self._choose_block_rounds()
-        self.play_block = compile_for(settings.threads, self._play_block, donate_argnums=0)
-        self._initial_state = compile_for(settings.threads, self._build_state)
+        self.play_block = compile_for(settings, self._play_block, donate_argnums=0)
+        self._initial_state = compile_for(settings, self._build_state)
 
     def initial_state(self, policy: Policy) -> TrainingState:
         return self._initial_state(policy, self._first_words())

@@ -60,7 +60,7 @@ class Evaluator:
     def __init__(self, settings: Settings, environment: Environment) -> None:
         self.environment = environment
         self.step_limit = environment.step_limit or settings.evaluation.step_limit
-        self._play = compile_for(settings.threads, self._play_lanes)
+        self._play = compile_for(settings, self._play_lanes)
 
     def evaluate(self, policy: Policy, seed: int, stream: Stream, episodes: int) -> Evaluation:
         batches = [

@@ -50,7 +50,7 @@ class Agent:
             batch = tuple(part[None] for part in parts)
             return q_values(spaces, jax.tree.unflatten(structure, leaves), batch)[0]
 
-        self._values = compile_for(settings.threads, values)
+        self._values = compile_for(settings, values)
 
     def reset(self) -> None:
         """Begin an episode. With a history of one observation, there is nothing to forget."""
