@@ -17,7 +17,7 @@ from multiq.runs.reading import StoredRun
 
 COMMAND = [sys.executable, "-m", "multiq"]
 # Long enough to be caught in the middle. Only the total differs, so it is the same program.
-LONG = SHORT | {"steps": 200_000}
+LONG = SHORT | {"steps": 600_000}
 
 
 def final_state(folder):
