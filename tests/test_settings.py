@@ -98,7 +98,7 @@ def test_a_bad_setting_is_explained(assignment, message):
         ('extends = "flapy"', "utf-8", "Did you mean 'flappy'"),
         ('extends = "gone.toml"', "utf-8", "Can't read gone.toml"),
         ('extends = "other.toml"', "utf-8", "mine.toml -> other.toml -> mine.toml"),
-        ('"env.id" = "a"\n[env]\nid = "b"', "utf-8", "given twice"),
+        ('"env.id" = "a"\n[env]\nid = "b"', "utf-8", "^The setting 'env.id' is given twice"),
         pytest.param("#" * 1_000_001, "utf-8", "over 1,000,000 bytes", id="huge"),
     ],
 )

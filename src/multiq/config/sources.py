@@ -42,15 +42,17 @@ def read_file(path: Path) -> Dotted:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) <= MAX_FILE_BYTES:
-            return dotted(tomllib.loads(content.decode("utf-8-sig")))
+        if len(content) > MAX_FILE_BYTES:
+            raise UsageError(f"{path} is over {MAX_FILE_BYTES:,} bytes, so it is no settings file.")
+        return dotted(tomllib.loads(content.decode("utf-8-sig")))
+    except UsageError:  # It is a ValueError too, and already names its cause.
+        raise
     except OSError as error:
         raise UsageError(f"Can't read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {str(error).rstrip('.')}.") from None
-    raise UsageError(f"{path} is over {MAX_FILE_BYTES:,} bytes, so it is no settings file.")
 
 
 def split_file_reference(reference: str) -> tuple[Path, str] | None:
