@@ -39,3 +39,13 @@ def cli(capsys):
         return stopped.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def quick_compiling():
+    """For tests of many short runs. XLA's own passes still run, and only LLVM's are left out."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)

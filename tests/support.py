@@ -1,5 +1,6 @@
 """Tiny environments whose values can be worked out, and helpers that many tests share."""
 
+import re
 from pathlib import Path
 
 import jax
@@ -7,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
+import multiq
+from multiq.agent.method import make_method
 from multiq.agent.policy import untrained_policy
 from multiq.config.sources import resolve
 from multiq.envs.making import make_environment
@@ -33,6 +36,42 @@ SHORT = {
 }
 
 
+# Every setting that adds arrays to what a run stores.
+EVERYTHING = {
+    "network": {"history": 3, "recurrence": "prelu", "normalization": "batch", "dropout": 0.1},
+    "network.previous_step": True,
+    "learning": {"rule": "multi", "members": 2, "boost": True, "optimizer": "rmsprop"},
+    "learning.frames": "every",
+    "learning.after": "episode",
+    "exploration.stuck_steps": 300,
+    "replay.sampling": "ranked",
+    "replay.prebatch": True,
+}
+
+# Enough random play, and a step size that falls to 0, to find a tiny environment's values.
+CONVERGING = {
+    "steps": 40_000,
+    "env.copies": 4,
+    "network.hidden": [16],
+    "learning.gamma": 0.9,
+    "learning.n_step": 1,
+    "learning.batch_size": 32,
+    "learning.steps_per_update": 2,
+    "learning.learning_rate": 0.01,
+    "learning.final_rate_share": 0,
+    "learning.warmup": 100,
+    "exploration": {"start": 1, "end": 1},
+    "replay.capacity": 2_000,
+    # One evaluation, so that the agent returned is the last.
+    "evaluation": {"interval": 10**9, "episodes": 1, "final_episodes": 1, "step_limit": 10},
+}
+
+
+def learned(env, settings):
+    agent = multiq.train(env, settings=CONVERGING | settings, quiet=True)
+    return np.array([agent.q_values(state) for state in range(env.observation_space.n)])
+
+
 def as_flags(settings):
     return [flag for key, value in settings.items() for flag in ("--set", f"{key}={value}")]
 
@@ -45,10 +84,24 @@ def start(env, settings):
     """A driver and its first state, for an environment's id or class."""
     handed = None if isinstance(env, str) else env
     resolved = resolve("object:test" if handed else env, settings)
-    environment = make_environment(resolved.env, handed, trust=True)
-    driver = CompiledDriver(resolved, environment)
+    environment = make_environment(resolved, handed, trust=True)
+    method = make_method(resolved.learning, environment.spaces.action_count, trust=True)
+    driver = CompiledDriver(resolved, environment, method)
     policy = untrained_policy(resolved, environment.spaces, no_scaling(environment.spaces))
     return driver, driver.initial_state(policy)
+
+
+def whole_passes(program, sizes):
+    """The operations that produce an array of such a size other than by writing into it."""
+    size = "|".join(map(str, sizes))
+    produced = re.findall(rf"= \w+\[(?:\d+,)*(?:{size})[,\]]\S* ([\w-]+)\((.*)", program.as_text())
+    assert produced
+    return [
+        operation
+        for operation, details in produced
+        if operation not in ("parameter", "get-tuple-element", "bitcast")
+        and not re.search("scatter|dynamic.update.slice", operation + details)
+    ]
 
 
 class Tabular:
@@ -105,3 +158,48 @@ class Countdown:
         reward = jnp.where(action >= 5, self.reward, jnp.nan)
         score = {"score": 2 * state["played"]}
         return state, state["left"], reward, state["left"] == 0, False, score
+
+
+class Walk:
+    """A little of everything, and quick to compile: chance, a mask, losses, wins and cuts."""
+
+    observation_space = spaces.Dict(
+        {"action_mask": spaces.MultiBinary(3), "place": spaces.Box(-9, 9, (1,))}
+    )
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, edge=3, step_limit=12):
+        self.edge, self.step_limit = edge, step_limit
+
+    def observe(self, place):
+        return {"action_mask": jnp.array([True, place != 1, True]), "place": jnp.float32([place])}
+
+    def reset(self, key):
+        return 0, self.observe(0)
+
+    def step(self, place, action, key):
+        place += action - 1 + jnp.int32(jax.random.key_data(key)[1] % 3) - 1
+        over = abs(place) >= self.edge
+        return place, self.observe(place), place / 2, over, False, {"won": place > 0}
+
+
+def endless_walk():
+    return Walk(step_limit=None, edge=10**6)
+
+
+def scaled_max(at, factor=1.0):
+    return factor * at.target.max()
+
+
+TINY = {
+    "steps": 400,
+    "env.copies": 2,
+    "network.hidden": [4],
+    "learning.batch_size": 4,
+    "learning.n_step": 2,
+    "learning.steps_per_update": 1,
+    "learning.learning_rate": 0.03,
+    "learning.warmup": 20,
+    "replay.capacity": 100,
+    "evaluation": {"interval": 100, "episodes": 2, "final_episodes": 2},
+}

@@ -1,28 +1,14 @@
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from cartpole import CartPole
-from support import SHORT, Masked, assert_same_arrays, start
+from support import SHORT, Countdown, Masked, Tabular, assert_same_arrays, start, whole_passes
 
 from multiq.agent.compiling import device
 
 # A prime, so that no other array shares a dimension with replay.
 SLOTS = 10_007
-
-
-def whole_passes(program, rows):
-    """The operations that produce a buffer-sized array other than by writing into it."""
-    produced = re.findall(rf"= \w+\[(?:\d+,)*{rows}[,\]]\S* ([\w-]+)\((.*)", program.as_text())
-    assert produced
-    return [
-        operation
-        for operation, details in produced
-        if operation not in ("parameter", "get-tuple-element", "bitcast")
-        and not re.search("scatter|dynamic.update.slice", operation + details)
-    ]
 
 
 @pytest.mark.parametrize(
@@ -36,16 +22,21 @@ def whole_passes(program, rows):
 def test_the_compiled_loop_never_copies_the_buffer(env, settings):
     rows = SLOTS * settings["env.copies"]
     driver, state = start(env, settings | {"replay.capacity": rows})
-    assert whole_passes(driver.play_block.lower(state, driver.block(0, 1)).compile(), rows) == []
+    assert (
+        whole_passes(driver.play_block.lower(state, driver.blocks.make(0, 1, 0)).compile(), [rows])
+        == []
+    )
 
-    addresses = [ring.unsafe_buffer_pointer() for ring in jax.tree.leaves(state.learner.replay[:2])]
-    replay = driver.advance(state, 0, 3).learner.replay
+    addresses = [
+        ring.unsafe_buffer_pointer() for ring in jax.tree.leaves(state.learner.memory.replay[:2])
+    ]
+    replay = driver.advance(state, 0, 3).learner.memory.replay
     assert [ring.unsafe_buffer_pointer() for ring in jax.tree.leaves(replay[:2])] == addresses
 
 
 def test_that_check_sees_a_copy():
     undonated = jax.jit(lambda ring: ring.at[3].set(1)).lower(jnp.zeros((SLOTS, 3))).compile()
-    assert whole_passes(undonated, SLOTS)
+    assert whole_passes(undonated, [SLOTS])
 
 
 @pytest.mark.parametrize(
@@ -74,3 +65,43 @@ def test_each_thread_count_has_its_own_device():
         pytest.skip("threads are a setting of the CPU")
     _, state = start(Masked, SHORT | {"threads": 2})
     assert state.learner.updates.device.client is device(2).client is not device(1).client
+
+
+class Metronome(Tabular):
+    """Every episode takes 50 steps."""
+
+    def __init__(self):
+        super().__init__([[0, 0]], [[0, 1]], step_limit=50)
+
+
+def test_updates_wait_for_the_episodes_end_and_are_then_all_made():
+    settings = {"env.copies": 1, "env.step_limit": 50, "learning.steps_per_update": 0.5}
+    driver, state = start(Metronome, SHORT | settings | {"learning.after": "episode"})
+    updates = []
+    for first, rounds in [(0, 149), (149, 1), (150, 49), (199, 2)]:
+        state = driver.advance(state, first, rounds)
+        updates.append(int(np.array(state.learner.updates)))
+    assert updates == [0, 100, 100, 200]
+
+
+def test_with_several_copies_only_the_episodes_that_ended_earn_updates():
+    settings = {"learning.after": "episode", "learning.warmup": 0, "learning.steps_per_update": 1}
+    driver, state = start(Countdown, SHORT | settings)
+    for played in range(60):
+        state = driver.advance(state, played, 1)
+        running = np.array(state.episodes.length).sum()
+        assert np.array(state.learner.updates) == 4 * (played + 1) - running
+
+
+def test_a_debt_longer_than_a_block_is_paid_as_one_that_fits():
+    settings = SHORT | {
+        "learning.after": "episode",
+        "learning.steps_per_update": 0.5,
+        "replay.sampling": "ranked",
+        "replay.prebatch": True,
+        "exploration.stuck_steps": 200,
+    }
+    driver, whole = start("flappy", settings)
+    small, pieces = start("flappy", settings)
+    small.blocks.rounds, small.blocks.updates = 3, 7
+    assert_same_arrays(small.advance(pieces, 0, 400), driver.advance(whole, 0, 400))

@@ -12,7 +12,8 @@ from support import SHORT, Countdown, Tabular
 
 import multiq
 from multiq import DivergenceError, UsageError
-from multiq.config.schema import EnvSettings
+from multiq.config.schema import EnvSettings, Settings
+from multiq.config.sources import resolve
 from multiq.envs.making import make_environment
 
 
@@ -127,14 +128,14 @@ class TestGymnax:
 
     def test_its_time_limit_is_an_option_and_not_an_ending(self):
         settings = EnvSettings(id="gymnax:CartPole-v1", options={"max_steps_in_episode": 1})
-        environment, key = make_environment(settings, trust=False), jax.random.key(0)
+        environment, key = make_environment(Settings(env=settings), trust=False), jax.random.key(0)
         _, outcome = environment.step(environment.begin(key), jnp.int32(0), key)
         assert (outcome.ended, outcome.terminated) == (True, False)
 
     def test_one_can_be_handed_over(self, gymnax):
         env, params = gymnax.make("Acrobot-v1")
         for handed in (env, (env, params), type(env)):
-            made = make_environment(EnvSettings(id="object:x"), handed, trust=False)
+            made = make_environment(resolve("object:x", {}), handed, trust=False)
             assert made.spaces.action_count == 3
 
     @pytest.mark.parametrize(

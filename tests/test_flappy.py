@@ -12,7 +12,7 @@ from scipy.stats import chi2_contingency, chisquare
 from support import ROOT
 
 from multiq import UsageError
-from multiq.config.schema import EnvSettings
+from multiq.config.sources import resolve
 from multiq.envs.making import make_environment
 from multiq.games import flappy_art
 from multiq.games.flappy import FlappyBird, State
@@ -107,7 +107,7 @@ def test_gaps_are_even_and_independent():
 
 def test_the_step_limit_caps_the_score_at_264():
     game, key = FlappyBird(), jax.random.key(0)
-    limit = make_environment(EnvSettings(id=ID), trust=False).step_limit
+    limit = make_environment(resolve(ID, {}), trust=False).step_limit
     assert limit == gymnasium.spec(ID).max_episode_steps == 10_000
     # The rules go on counting pipes after a death.
     play = jax.lax.fori_loop(0, limit, lambda _, s: game.step(s, 1, key)[0], game.reset(key)[0])

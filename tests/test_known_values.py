@@ -4,31 +4,9 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support import Masked, Tabular
+from support import CONVERGING, Masked, Tabular, learned
 
 import multiq
-
-SETTINGS = {
-    "steps": 40_000,
-    "env.copies": 4,
-    "network.hidden": [16],
-    "learning.gamma": 0.9,
-    "learning.n_step": 1,
-    "learning.batch_size": 32,
-    "learning.steps_per_update": 2,
-    "learning.learning_rate": 0.01,
-    "learning.final_rate_share": 0,
-    "learning.warmup": 100,
-    "exploration": {"start": 1, "end": 1},
-    "replay.capacity": 2_000,
-    # One evaluation, so that the agent returned is the last.
-    "evaluation": {"interval": 10**9, "episodes": 1, "final_episodes": 1, "step_limit": 10},
-}
-
-
-def learned(env, settings):
-    agent = multiq.train(env, settings=SETTINGS | settings, quiet=True)
-    return np.array([agent.q_values(state) for state in range(env.observation_space.n)])
 
 
 @pytest.mark.parametrize("n_step", [1, 3, 8])
@@ -96,7 +74,7 @@ def test_random_endings_give_the_expected_value():
 
 
 def test_an_illegal_action_counts_nowhere():
-    agent = multiq.train(Masked, settings=SETTINGS, quiet=True)
+    agent = multiq.train(Masked, settings=CONVERGING, quiet=True)
     _, observation = Masked().reset(None)
     np.testing.assert_allclose(agent.q_values(observation), [10, 9, -np.inf], atol=0.02)
     assert agent.metrics["episode_return"].max() <= 10

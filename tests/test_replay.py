@@ -3,29 +3,43 @@ from collections import Counter
 import jax
 import jax.numpy as jnp
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 from support import assert_same_arrays
 
-from multiq.replay import samplers, storage, windows
+from multiq.replay import returns, storage, windows
+from multiq.replay.uniform import Uniform
 from multiq.runs import segments
 
 COPIES, SLOTS = 3, 8
-add, read = jax.jit(storage.add), jax.jit(windows.read, static_argnums=3)
+add, read = jax.jit(storage.add), jax.jit(windows.read, static_argnums=(2, 3))
+read_sequences = jax.jit(windows.read_sequences, static_argnums=(2, 3, 4))
+ROWS = jnp.arange(COPIES * SLOTS)
 
 FATES = st.sampled_from(["on", "on", "on", "terminated", "cut"])
 HISTORIES = st.lists(st.tuples(*[FATES] * COPIES), min_size=1, max_size=60)
 
 
+GAMMA = 0.9
+
+
+@jax.jit
+def write_returns(ends, replay, steps):
+    """An observation is worth its own number."""
+    return returns.write(ends, replay, steps, GAMMA, lambda copy: 1.0 * steps.observation[copy])
+
+
 class Twin:
     """Plays into replay and into plain lists. Every observation is a different number."""
 
-    def __init__(self):
+    def __init__(self, slots=SLOTS):
+        self.slots = slots
         self.current = list(range(1, COPIES + 1))
         self.issued = COPIES
         self.transitions = [[] for _ in range(COPIES)]
-        self.replay = storage.create(jnp.array(self.current), COPIES * SLOTS)
+        self.replay = storage.create(jnp.array(self.current), COPIES * slots)
+        self.returns = returns.create(self.replay)
 
     def fresh(self):
         self.issued += 1
@@ -50,10 +64,11 @@ class Twin:
             acts_on=jnp.array(self.current),
         )
         self.replay = add(self.replay, steps)
+        self.returns = write_returns(self.returns, self.replay, steps)
 
     def remembered(self, copy):
         """The newest transitions that fit: one slot each, two if cut, and one for the present."""
-        kept, room = [], SLOTS - 1
+        kept, room = [], self.slots - 1
         for step in reversed(self.transitions[copy]):
             room -= 2 if step["fate"] == "cut" else 1
             if room < 0:
@@ -61,38 +76,127 @@ class Twin:
             kept.insert(0, step)
         return kept
 
-    def windows(self, n):
+    def episodes(self):
+        """The remembered steps of each episode, and whether replay can tell that it began there."""
         for copy in range(COPIES):
             steps = self.remembered(copy)
-            for index, first in enumerate(steps):
-                window = []
-                for step in steps[index : index + n]:
-                    window.append(step)
-                    if step["fate"] != "on":
-                        break
-                rewards = [step["reward"] for step in window] + [0] * (n - len(window))
-                last = None if window[-1]["fate"] == "terminated" else window[-1]["to"]
-                yield first["from"], first["action"], rewards, len(window), last
+            used = sum(2 if step["fate"] == "cut" else 1 for step in steps)
+            whole = len(steps) == len(self.transitions[copy]) or used < self.slots - 1
+            episode = []
+            for step in steps:
+                episode.append(step)
+                if step["fate"] != "on" or step is steps[-1]:
+                    yield episode, whole
+                    episode, whole = [], True
+
+    def windows(self, n, frames=1):
+        for episode, whole in self.episodes():
+            for index in range(0 if whole else frames - 1, len(episode)):
+                action, rewards, length, last, following = steps_from(episode, index, n)
+                first = seen(episode, index, frames)
+                yield (
+                    first,
+                    action,
+                    rewards,
+                    length,
+                    last and seen(episode, last, frames),
+                    following,
+                )
 
 
-def played(history):
-    twin = Twin()
+def seen(episode, index, frames):
+    observations = [step["from"] for step in episode] + [episode[-1]["to"]]
+    return [
+        observations[min(max(at, 0), len(episode))] for at in range(index - frames + 1, index + 1)
+    ]
+
+
+def steps_from(episode, index, n):
+    window = episode[index : index + n]
+    rewards, end = (
+        [step["reward"] for step in window] + [0] * (n - len(window)),
+        index + len(window),
+    )
+    if window[-1]["fate"] == "terminated":
+        return window[0]["action"], rewards, len(window), None, None
+    following = episode[end]["action"] if end < len(episode) else windows.NO_ACTION
+    return window[0]["action"], rewards, len(window), end, following
+
+
+def played(history, slots=SLOTS):
+    twin = Twin(slots)
     for fates in history:
         twin.step(fates)
     return twin
 
 
-@given(HISTORIES, st.sampled_from([1, 2, 5]))
-def test_windows_equal_a_list_based_twin(history, n):
+@given(HISTORIES, st.sampled_from([(1, 1), (2, 1), (5, 1), (1, 2), (2, 4), (1, 5)]))
+def test_windows_equal_a_list_based_twin(history, sizes):
     twin = played(history)
-    copy, slot = np.divmod(np.arange(COPIES * SLOTS), SLOTS)
-    batch = jax.tree.map(lambda array: array.tolist(), read(twin.replay, copy, slot, n))
+    batch = jax.tree.map(np.asarray, read(twin.replay, ROWS, *sizes))
     actual = [
-        (first, action, rewards, length, None if terminated else last)
-        for first, action, rewards, length, terminated, last in zip(*batch, strict=True)
-        if length
+        (
+            batch.first_history[:, i].tolist(),
+            batch.first_action[i],
+            batch.rewards[i].tolist(),
+            batch.length[i],
+            None if batch.terminated[i] else batch.last_history[:, i].tolist(),
+            None if batch.terminated[i] else batch.last_action[i],
+        )
+        for i in np.flatnonzero(batch.length)
     ]
-    assert sorted(actual) == sorted(twin.windows(n))
+    assert sorted(actual) == sorted(twin.windows(*sizes))
+
+
+@given(HISTORIES, st.sampled_from([(1, 3, 3), (2, 3, 3), (3, 3, 2), (2, 4, 3)]), st.integers(0, 5))
+def test_sequences_equal_a_list_based_twin(history, sizes, word):
+    twin, (n, frames, trained) = played(history), sizes
+    expected = []
+    for episode, whole in twin.episodes():
+        for drawn in range(0 if whole else 1, len(episode)):
+            first = drawn or -(word % trained)
+            for index in range(max(first, 0), min(first + trained, len(episode))):
+                action, rewards, length, last, following = steps_from(episode, index, n)
+                context = seen(episode, index, index - first + 1 + frames - trained)
+                reached = last and seen(episode, last, 1 + frames - trained)
+                expected.append((context, action, rewards, length, reached, following))
+
+    words = jnp.full(len(ROWS), word, jnp.uint32)
+    batch = jax.tree.map(np.asarray, read_sequences(twin.replay, ROWS, *sizes, words))
+    actual, extra = [], frames - trained
+    for item in np.flatnonzero(batch.length):
+        (frame, row), (last_frame, last_row) = (
+            divmod(i, len(ROWS)) for i in (item, batch.last_item[item])
+        )
+        reached = batch.last_history[last_frame : last_frame + 1 + extra, last_row].tolist()
+        ending = (None, None) if batch.terminated[item] else (reached, batch.last_action[item])
+        steps = batch.first_action[item], batch.rewards[item].tolist(), batch.length[item]
+        actual.append((batch.first_history[: frame + 1 + extra, row].tolist(), *steps, *ending))
+    assert sorted(actual) == sorted(expected)
+
+
+def assert_returns_equal_the_twins(twin):
+    expected = {}
+    for episode, _ in twin.episodes():
+        total = {"on": np.nan, "terminated": 0, "cut": episode[-1]["to"]}[episode[-1]["fate"]]
+        for step in reversed(episode):
+            total = expected[step["from"]] = step["reward"] + GAMMA * total
+    rows = jnp.flatnonzero(twin.replay.steps[:, storage.KIND])
+    values, ended = returns.read(twin.returns, twin.replay, rows)
+    in_order = [expected[number] for number in twin.replay.observations[rows].tolist()]
+    np.testing.assert_allclose(np.where(ended, values, np.nan), in_order, 1e-5)
+
+
+@given(HISTORIES)
+@settings(max_examples=30)
+def test_episode_returns_equal_a_list_based_twin(history):
+    assert_returns_equal_the_twins(played(history))
+
+
+def test_returns_of_episodes_longer_than_a_chunk_and_than_the_ring():
+    history = [("on", "on", "on")] * 330
+    history[150], history[329] = ("cut", "on", "on"), ("terminated", "cut", "on")
+    assert_returns_equal_the_twins(played(history, slots=200))
 
 
 @given(HISTORIES, st.sets(st.integers(0, 60)), st.sampled_from([1, 200, 10**6]))
@@ -115,9 +219,9 @@ def test_every_stored_step_is_equally_likely():
     for rounds in (1, 3, 50):
         # One copy is cut at every step, so its ring fills twice as fast.
         twin = played([("on", "cut", "terminated")] * rounds)
-        batch = read(twin.replay, *samplers.uniform(twin.replay, bits), 1)
-        counts = Counter(batch.first_observation[batch.length > 0].tolist())
-        assert counts.keys() == {window[0] for window in twin.windows(1)}
+        batch = read(twin.replay, Uniform(COPIES, SLOTS).draw(twin.replay.filled, bits), 1, 1)
+        counts = Counter(batch.first_history[0, batch.length > 0].tolist())
+        assert counts.keys() == {window[0][0] for window in twin.windows(1)}
         assert chisquare(list(counts.values())).pvalue > 0.001
 
 

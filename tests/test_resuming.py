@@ -1,5 +1,6 @@
 """The same seed gives the same bits, however the run is watched, stopped or killed."""
 
+import csv
 import os
 import signal
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import SHORT, Countdown, as_flags, assert_same_arrays
+from support import EVERYTHING, SHORT, Countdown, as_flags, assert_same_arrays
 
 import multiq
 from multiq.runs import files
@@ -26,8 +27,8 @@ def final_state(folder):
 
 
 def untimed(folder):
-    lines = Path(folder, "metrics.csv").read_text().splitlines()
-    return [line.rpartition(",")[0] for line in lines]
+    rows = csv.DictReader(Path(folder, "metrics.csv").read_text().splitlines())
+    return [row | {"seconds": None} for row in rows]
 
 
 def assert_same_run(folder, reference):
@@ -142,6 +143,17 @@ def test_a_death_during_any_write_loses_nothing(short, monkeypatch, dying_write)
     multiq.resume("run", quiet=True)
     assert_same_run("run", short)
     assert not list(Path("run").rglob(f"*{files.PARTIAL}"))
+
+
+@pytest.mark.parametrize("sampling", ["proportional", "ranked"])
+@pytest.mark.usefixtures("quick_compiling")
+def test_a_run_with_every_kind_of_state_resumes_exactly(sampling):
+    settings = SHORT | EVERYTHING | {"replay.sampling": sampling}
+    multiq.train("flappy", settings=settings, steps=1_404, out="run", quiet=True)
+    multiq.resume("run", steps=3_000, quiet=True)
+    multiq.train("run/config.toml", out="straight", quiet=True)
+    assert final_state("run")["plateau.restart_round"] > 0
+    np.testing.assert_equal(final_state("run"), final_state("straight"))
 
 
 def test_a_longer_total_keeps_the_schedules():

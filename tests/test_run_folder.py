@@ -3,6 +3,7 @@ import json
 import shutil
 import sys
 import tomllib
+from functools import cache
 from pathlib import Path
 
 import jax
@@ -77,7 +78,7 @@ def test_best_last_and_a_step_can_be_loaded(run):
 def test_the_best_agent_is_kept_when_later_ones_are_worse(monkeypatch):
     scores = iter([1, 7, 3, 7, 2, 2, 2, 2, 2, 0, 5])
     monkeypatch.setattr(
-        "multiq.training.evaluation.Evaluation.mean_score", property(lambda _: next(scores))
+        "multiq.training.evaluation.Evaluation.mean_score", property(cache(lambda _: next(scores)))
     )
     agent = multiq.train("flappy", settings=SHORT | {"output.snapshots": 0}, out="run", quiet=True)
     assert agent.step == multiq.load("run").step == 1_600
@@ -157,7 +158,7 @@ def test_a_damaged_checkpoint_is_named(run):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest: manifest.update(format_version=2), "Upgrade multiq"),
+        (lambda manifest: manifest.update(format_version=99), "Upgrade multiq"),
         (
             lambda manifest: manifest["metrics"].update(name="../../metrics-1.safetensors"),
             "damaged",

@@ -72,7 +72,7 @@ def test_set_means_the_same_as_python(assignment, overrides):
         ("gamma=1", "Did you mean 'learning.gamma'"),
         ("learning.gamma=1.5", "learning.gamma can't be 1.5: .* less than or equal to 1"),
         ("learning.gamma=nan", "learning.gamma can't be nan"),
-        ("learning.rule=triple", "'max' or 'double'"),
+        ("learning.rule=triple", "'max', 'double'"),
         ("steps=2.5", "steps can't be 2.5"),
         ("steps=true", "should be a number"),
         ("network.hidden=64,64", r"such as \[64, 64\]"),

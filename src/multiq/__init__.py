@@ -7,6 +7,7 @@ from multiq.errors import DivergenceError, MultiqError, UsageError
 from multiq.games.registration import register_with_gymnasium
 
 if TYPE_CHECKING:
+    from multiq.agent.rules import Next, one_member
     from multiq.config.catalogue import presets, settings
     from multiq.envs.interface import JaxEnv
     from multiq.training.api import evaluate, resume, train
@@ -20,9 +21,11 @@ __all__ = [
     "Evaluation",
     "JaxEnv",
     "MultiqError",
+    "Next",
     "UsageError",
     "evaluate",
     "load",
+    "one_member",
     "presets",
     "resume",
     "settings",
@@ -34,8 +37,10 @@ _HOMES = {
     "Agent": "training.trained",
     "Evaluation": "training.evaluation",
     "JaxEnv": "envs.interface",
+    "Next": "agent.rules",
     "evaluate": "training.api",
     "load": "training.trained",
+    "one_member": "agent.rules",
     "presets": "config.catalogue",
     "resume": "training.api",
     "settings": "config.catalogue",

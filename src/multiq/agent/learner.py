@@ -5,49 +5,62 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Float, Int, PyTree, UInt32
 
-from multiq.agent.optimizers import scale_by_adam
-from multiq.agent.policy import Policy, epsilon_greedy, legal_actions, masked
-from multiq.agent.rules import RULES
+from multiq.agent import optimizers
+from multiq.agent.experience import Experience, Memory
+from multiq.agent.method import Method
+from multiq.agent.policy import Actor, Policy, epsilon_greedy
+from multiq.agent.randomness import Purpose
+from multiq.agent.schedule import Plan
+from multiq.agent.targets import Batch, Targets
 from multiq.config.schema import Settings
-from multiq.envs.episodes import Observation
+from multiq.envs.histories import History, Observation
 from multiq.envs.spaces import Spaces
-from multiq.networks.features import features
-from multiq.networks.q_network import QNetwork, for_each_member, member_values
-from multiq.replay import samplers, storage, windows
-from multiq.replay.storage import Replay, Steps
-from multiq.replay.windows import Windows
+from multiq.networks.members import for_each_member, only, replaced
+from multiq.networks.q_network import QNetwork
+from multiq.networks.regularizers import Training, with_statistics
+from multiq.replay.hashing import spun
+from multiq.replay.indexing import fraction
+from multiq.replay.storage import Steps
 
 
 class LearnerState(NamedTuple):
     policy: Policy
     target: QNetwork | None
     optimizer: optax.OptState
-    replay: Replay | None
+    memory: Memory
     updates: Int[Array, ""]
     discounts: Float[Array, "n_step+1"]
     """γ⁰ to γⁿ. Like `target_blend`, an argument of the compiled program and not a constant."""
     target_blend: Float[Array, ""]
 
 
+class Misses(NamedTuple):
+    """For each item, as a mean over the members that were updated."""
+
+    losses: Float[Array, "items"]
+    """Without importance weights or penalties, and 0 for an empty item."""
+    errors: Float[Array, "items"]
+
+
 class Learner:
     """Holds what is fixed when tracing, so that a feature that is off costs nothing."""
 
-    def __init__(self, settings: Settings, spaces: Spaces) -> None:
-        self.learning = settings.learning
-        self.capacity = settings.replay.capacity
-        self.spaces = spaces
-        self.rule = RULES[self.learning.rule]
-        self.adam = scale_by_adam()
+    def __init__(self, settings: Settings, spaces: Spaces, method: Method) -> None:
+        self.learning, self.method = settings.learning, method
+        self.actor = Actor(settings.network, spaces)
+        self.experience = Experience(settings)
+        self.targets = Targets(self.learning, self.actor, method.rule)
+        self.optimizer = optimizers.OPTIMIZERS[self.learning.optimizer]()
 
     def initial_state(self, policy: Policy, first_observations: Observation) -> LearnerState:
         learning = self.learning
         return LearnerState(
             policy=policy,
             target=policy.network if learning.target_blend else None,
-            optimizer=jax.vmap(self.adam.init)(policy.network),
-            replay=storage.create(first_observations, self.capacity),
+            optimizer=jax.vmap(self.optimizer.init)(policy.network),
+            memory=self.experience.create(first_observations),
             updates=jnp.int32(0),
             discounts=jnp.array([learning.gamma**n for n in range(learning.n_step + 1)], "float32"),
             target_blend=jnp.float32(learning.target_blend),
@@ -56,60 +69,72 @@ class Learner:
     def act(
         self,
         state: LearnerState,
-        observations: Observation,
+        history: History,
         epsilon: Float[Array, ""],
         bits: UInt32[Array, "copies 2"],
     ) -> Int[Array, "copies"]:
-        return epsilon_greedy(self.spaces, state.policy, observations, epsilon, bits)
+        values = self.actor.q_values(state.policy, history)
+        return epsilon_greedy(values, self.actor.legal(history), epsilon, bits)
 
     def store(self, state: LearnerState, steps: Steps) -> LearnerState:
-        assert state.replay is not None
-        return state._replace(replay=storage.add(state.replay, steps))
+        def value(history: History) -> Array:
+            return self.actor.q_values(state.policy, history).max(axis=1)
 
-    def sample(self, state: LearnerState, bits: UInt32[Array, "batch 2"]) -> Windows:
-        assert state.replay is not None
-        copy, slot = samplers.uniform(state.replay, bits)
-        return windows.read(state.replay, copy, slot, self.learning.n_step)
+        return state._replace(memory=self.experience.store(state.memory, steps, value))
+
+    def learn_from_replay(
+        self,
+        state: LearnerState,
+        plan: Plan,
+        bits: UInt32[Array, "batch words"],
+        words: UInt32[Array, "2"],
+    ) -> tuple[LearnerState, Batch, Misses]:
+        rows, batch = self.experience.sample(state.memory, plan.beta, bits)
+        state, misses = self.update(state, batch, plan, words)
+        memory = self.experience.reprioritise(state.memory, rows, batch, misses.errors)
+        return state._replace(memory=memory), batch, misses
 
     def update(
-        self, state: LearnerState, batch: Windows, learning_rate: Float[Array, ""]
-    ) -> tuple[LearnerState, Float[Array, "batch"]]:
-        """One step of Adam for every member. Also returns each item's loss, 0 for an empty one."""
-        inputs = features(self.spaces, state.policy.scaling, batch.first_observation)
-
-        def loss(network: QNetwork, targets: Array) -> tuple[Array, Array]:
-            losses = network.head.loss(network(inputs), batch.first_action, targets)
-            losses = jnp.where(batch.length > 0, losses, 0.0)
-            return losses.mean(), losses
-
-        gradient, losses = for_each_member(
-            jax.grad(loss, has_aux=True), state.policy.network, self.targets(state, batch)
+        self, state: LearnerState, batch: Batch, plan: Plan, words: UInt32[Array, "2"]
+    ) -> tuple[LearnerState, Misses]:
+        """One step of the optimiser, for every member or for the one that `words` picks."""
+        policy, learner = state.policy, None
+        if self.method.one_member:
+            learner = (words[0] % self.learning.members).astype(jnp.int32)
+        targets = self.targets(
+            policy, state.target, state.discounts, batch, learner, plan.epsilon, words
         )
-        direction, optimizer = jax.vmap(self.adam.update)(gradient, state.optimizer)
-        network = jax.tree.map(lambda p, d: p - learning_rate * d, state.policy.network, direction)
+        inputs = self.actor.features(policy, batch.windows.first_history)
+
+        def loss(network: QNetwork, targets: Array, words: Array) -> tuple[Array, PyTree]:
+            training = Training(
+                self.actor.network.dropout,
+                lambda first, count: fraction(spun(words, Purpose.DROPOUT, first, count)),
+            )
+            values = network(inputs, self.targets.every_frame, training)
+            losses, errors = network.head.loss(
+                values, batch.windows.first_action, targets, self.method.loss
+            )
+            losses = jnp.where(batch.windows.length > 0, losses, 0.0)
+            weighted = losses if batch.weights is None else losses * batch.weights
+            return weighted.mean(), (Misses(losses, errors), training.statistics)
+
+        network = only(policy.network, learner)
+        own_words = spun(words, Purpose.MEMBERS, 0, 2 * len(targets)).reshape(-1, 2)
+        gradient, (misses, statistics) = for_each_member(
+            jax.grad(loss, has_aux=True), network, targets, own_words
+        )
+        network, optimizer = jax.vmap(
+            lambda *own: optimizers.step(self.optimizer, self.learning, plan.learning_rate, *own)
+        )(network, gradient, only(state.optimizer, learner))
+        network = replaced(policy.network, learner, with_statistics(network, statistics))
         state = state._replace(
-            policy=state.policy._replace(network=network),
-            optimizer=optimizer,
+            policy=policy._replace(network=network),
+            optimizer=replaced(state.optimizer, learner, optimizer),
             updates=state.updates + 1,
         )
-        return state._replace(target=self._synced_target(state)), losses.mean(axis=0)
-
-    def targets(self, state: LearnerState, batch: Windows) -> Float[Array, "members batch"]:
-        """Σ γᵏ·rₖ + γⁿ·v, where the rule picks v, and v is 0 after a true ending."""
-        inputs = features(self.spaces, state.policy.scaling, batch.last_observation)
-        legal = legal_actions(self.spaces, batch.last_observation)
-        online = member_values(state.policy.network, inputs)
-        target = online if state.target is None else member_values(state.target, inputs)
-
-        def value(online: Array, target: Array, learner: Array) -> Array:
-            return target[self.rule(online, target, learner)]
-
-        for_batch = jax.vmap(value, in_axes=(1, 1, None))
-        values = jax.vmap(for_batch, in_axes=(None, None, 0))(
-            masked(online, legal), masked(target, legal), jnp.arange(self.learning.members)
-        )
-        bootstrap = jnp.where(batch.terminated, 0.0, state.discounts[batch.length] * values)
-        return batch.rewards @ state.discounts[:-1] + bootstrap
+        means = jax.tree.map(lambda array: array.mean(axis=0), misses)
+        return state._replace(target=self._synced_target(state)), means
 
     def _synced_target(self, state: LearnerState) -> QNetwork | None:
         if state.target is None:

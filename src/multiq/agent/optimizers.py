@@ -1,5 +1,6 @@
-"""Optimisers, as Optax transformations."""
+"""From a gradient to new parameters: penalties, clipping, and the optimisers."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -7,6 +8,8 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree
+
+from multiq.config.schema import LearningSettings
 
 
 class AdamState(NamedTuple):
@@ -43,3 +46,39 @@ def scale_by_adam(
         return direction, AdamState(first, second, decayed)
 
     return optax.GradientTransformation(init, update)
+
+
+def scale_by_rms() -> optax.GradientTransformation:
+    """g / (√v + ε), with v not centred (Tieleman 2012), and the constants that PyTorch uses."""
+    return optax.scale_by_rms(decay=0.99, eps=1e-8, initial_scale=0.0, eps_in_sqrt=False)
+
+
+OPTIMIZERS: dict[str, Callable[[], optax.GradientTransformation]] = {
+    "adam": scale_by_adam,
+    "rmsprop": scale_by_rms,
+}
+
+
+def step(
+    optimizer: optax.GradientTransformation,
+    learning: LearningSettings,
+    rate: Float[Array, ""],
+    parameters: PyTree,
+    gradient: PyTree,
+    state: PyTree,
+) -> tuple[PyTree, PyTree]:
+    """One member's new parameters and optimiser state."""
+
+    def penalised(path: tuple[object, ...], slope: Array, parameter: Array) -> Array:
+        if path[-1] != jax.tree_util.GetAttrKey("weight"):
+            return slope
+        return slope + learning.l1 * jnp.sign(parameter) + 2 * learning.l2 * parameter
+
+    if learning.l1 or learning.l2:
+        gradient = jax.tree.map_with_path(penalised, gradient, parameters)
+    if learning.gradient_clip:
+        flat = ravel_pytree(gradient)[0]
+        share = jnp.minimum(learning.gradient_clip * jax.lax.rsqrt(flat @ flat), 1)
+        gradient = jax.tree.map(lambda slope: slope * share, gradient)
+    direction, state = optimizer.update(gradient, state)
+    return jax.tree.map(lambda p, d: p - rate * d, parameters, direction), state

@@ -21,6 +21,16 @@ class Stream(IntEnum):
     """The episodes of the periodic evaluations."""
     RESULT = 5
     """The episodes that are reported, which no training or selection has seen."""
+    UPDATE_NOISE = 6
+    """A pair for each update, which picks members and from which `spun` makes more."""
+
+
+class Purpose(IntEnum):
+    """What words that are spun from an update's pair are for."""
+
+    MEMBERS = 0
+    DROPOUT = 1
+    NEXT_ACTIONS = 2
 
 
 def bit_generator(seed: int, stream: Stream) -> np.random.PCG64:

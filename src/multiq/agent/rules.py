@@ -1,26 +1,88 @@
-"""Target rules. Each picks, for one transition, the member and the action to bootstrap from.
+"""Target rules. Each gives v for one transition, whose target is then r + γ·v.
 
-The target is r + γ·Q̄[member, action] at the next observation, where Q̄ is the target network, or
-the network itself when that is off. Illegal actions arrive with the value −∞.
+Q is a member's network, and Q̄ its target network, or Q itself when that is off.
 """
 
 from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-Values = Float[Array, "members actions"]
-Index = Int[Array, ""]
-Rule = Callable[[Values, Values, Index], tuple[Index, Index]]
+Value = Float[Array, ""]
+Rule = Callable[..., Value]
+AnyRule = TypeVar("AnyRule", bound=Callable[..., Any])
 
 
-def max_rule(online: Values, target: Values, learner: Index) -> tuple[Index, Index]:
-    """v = max Q̄(s′, ·) (Mnih 2015)."""
-    return learner, target[learner].argmax()
+class Next(NamedTuple):
+    """What is known at the next observation, s′. What a rule doesn't read is never computed.
+
+    An illegal action has the value −∞.
+    """
+
+    online: Float[Array, "actions"]
+    """Q(s′, ·) of the member that is being updated."""
+    target: Float[Array, "actions"]
+    """Its Q̄(s′, ·)."""
+    other: Float[Array, "actions"]
+    """Q̄(s′, ·) of another member, picked at random for each update. A lone member's own."""
+    others: Float[Array, "others actions"]
+    """Q̄(s′, ·) of all the other members. A lone member's own."""
+    action: Int[Array, ""]
+    """The action taken at s′. Where none was, an ε-greedy one by `target`."""
 
 
-def double_rule(online: Values, target: Values, learner: Index) -> tuple[Index, Index]:
-    """v = Q̄(s′, argmax Q(s′, ·)) (van Hasselt 2016)."""
-    return learner, online[learner].argmax()
+def one_member(rule: AnyRule) -> AnyRule:
+    """Marks a rule with which each update trains one member, picked at random, and not all."""
+    rule.one_member = True  # type: ignore[attr-defined]
+    return rule
 
 
-RULES: dict[str, Rule] = {"max": max_rule, "double": double_rule}
+def max_rule(at: Next) -> Value:
+    """max Q̄(s′, ·) (Mnih 2015)."""
+    return at.target.max()
+
+
+def double(at: Next) -> Value:
+    """Q̄(s′, a*), where a* maximises Q(s′, ·) (van Hasselt 2016)."""
+    return at.target[at.online.argmax()]
+
+
+def clipped(at: Next) -> Value:
+    """The least of all members' Q̄(s′, a*) (Fujimoto 2018)."""
+    best = at.online.argmax()
+    return jnp.minimum(at.target[best], at.others[:, best].min())
+
+
+@one_member
+def multi(at: Next) -> Value:
+    """The maximum of another member's Q̄(s′, ·): MDQN (Urtans 2018, algorithm 1)."""
+    return at.other.max()
+
+
+@one_member
+def multi_min(at: Next) -> Value:
+    """The least of the other members' maxima."""
+    return at.others.max(axis=1).min()
+
+
+@one_member
+def multi_double(at: Next) -> Value:
+    """Another member's Q̄(s′, a*) (van Hasselt 2010)."""
+    return at.other[at.online.argmax()]
+
+
+def sarsa(at: Next) -> Value:
+    """Q̄(s′, a′) for the action really taken (Rummery 1994)."""
+    return at.target[at.action]
+
+
+RULES: dict[str, Rule] = {
+    "max": max_rule,
+    "double": double,
+    "clipped": clipped,
+    "multi": multi,
+    "multi_min": multi_min,
+    "multi_double": multi_double,
+    "sarsa": sarsa,
+}

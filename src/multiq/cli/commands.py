@@ -99,7 +99,7 @@ def evaluate(
 def presets() -> None:
     """List the presets."""
     for name, purpose in multiq.presets().items():
-        print(f"{name:<12} {purpose}")
+        print(f"{name:<14} {purpose}")
 
 
 @app.command()

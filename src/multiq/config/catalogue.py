@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from multiq.config.schema import Section, Settings
+from multiq.config.schema import OrUsersCode, Section, Settings
 
 PRESET_FOLDER = Path(__file__).parent / "presets"
 
@@ -35,11 +35,17 @@ def settings() -> dict[str, Setting]:
     return {
         key: Setting(
             default=None if field.is_required() else field.default,
-            choices=get_args(field.annotation) if get_origin(field.annotation) is Literal else (),
+            choices=_choices(field),
             description=" ".join((field.description or "").split()),
         )
         for key, field in _fields(Settings)
     }
+
+
+def _choices(field: FieldInfo) -> tuple[Any, ...]:
+    if get_origin(field.annotation) is Literal:
+        return get_args(field.annotation)
+    return next((mark.choices for mark in field.metadata if isinstance(mark, OrUsersCode)), ())
 
 
 def _fields(section: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:

@@ -1,14 +1,21 @@
 """Every setting of a run: its type, range, default and meaning."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    model_validator,
+)
 
-# The compiled loop counts in 32 bits.
-MAX_COUNT = 1_000_000_000
-# The replay draws of one round of steps are made at once.
-MAX_SAMPLES_PER_ROUND = 2**24
+from multiq.config.combinations import MAX_COUNT, conflicts
+from multiq.config.users_code import is_users_code
+
 MAX_SEED = 2**32 - 1
 MAX_EPISODES = 1_000_000
 
@@ -24,6 +31,21 @@ def _sequence(value: Any) -> Any:
         raise ValueError("input should be a list, such as [64, 64]")
     return value
 
+
+class OrUsersCode(NamedTuple):
+    """Marks a setting that takes one of these names, or `file.py:function`."""
+
+    choices: tuple[str, ...]
+
+    def check(self, value: str) -> str:
+        if value not in self.choices and not is_users_code(value):
+            names = ", ".join(map(repr, self.choices))
+            raise ValueError(f"input should be {names} or your own, as file.py:function")
+        return value
+
+
+RULES = OrUsersCode(("max", "double", "clipped", "multi", "multi_min", "multi_double", "sarsa"))
+LOSSES = OrUsersCode(("squared", "huber"))
 
 Whole = Annotated[int, BeforeValidator(_number)]
 Real = Annotated[float, BeforeValidator(_number)]
@@ -57,57 +79,115 @@ class EnvSettings(Section):
 class NetworkSettings(Section):
     hidden: Widths = (64, 64)
     """Widths of the hidden ReLU layers. An empty list gives a linear network."""
-    history: Literal[1] = 1
-    """Observations that the network sees."""
-    recurrence: Literal["none"] = "none"
-    """The recurrence over the history."""
+    history: Whole = Field(default=1, ge=1, le=256)
+    """Observations that the network sees. Without a recurrence they are stacked."""
+    recurrence: Literal["none", "relu", "leaky_relu", "elu", "prelu", "gru", "lstm"] = "none"
+    """Makes the last hidden layer recurrent over the history."""
     dueling: bool = True
     """Learn a state's value and each action's advantage, and add them."""
-    normalization: Literal["layer", "none"] = "layer"
-    """Normalisation before each hidden layer's ReLU."""
+    normalization: Literal["layer", "batch", "none"] = "layer"
+    """Normalisation before each hidden layer's ReLU or recurrence."""
+    dropout: Real = Field(default=0.0, ge=0, lt=1)
+    """The share of each hidden layer's outputs that an update drops."""
+    differences: bool = False
+    """The network sees each observation less the one before."""
+    previous_step: bool = False
+    """The network also sees the action and the reward that led to each observation."""
+
+    @property
+    def frames(self) -> int:
+        """The observations that one choice of action depends on."""
+        return self.history + self.differences
 
 
 class LearningSettings(Section):
-    rule: Literal["max", "double"] = "double"
-    """The target rule: which action's value a target bootstraps from."""
+    rule: Annotated[str, RULES, AfterValidator(RULES.check)] = "double"
+    """The target rule: the value that a target bootstraps from. Your own: `file.py:function`."""
+    rule_options: dict[str, JsonValue] = {}
+    """Keyword arguments for your own rule."""
     members: Whole = Field(default=1, ge=1, le=256)
     """Q-networks. Each has its own target network, and the agent acts on their mean."""
     gamma: Real = Field(default=0.99, ge=0, le=1)
     """The discount."""
     n_step: Whole = Field(default=5, ge=1, le=1_000)
     """Rewards that a target sums before it bootstraps."""
+    boost: bool = False
+    """The cumulative reward boost: a stored action that is still greedy learns its real return."""
+    label_smoothing: Real = Field(default=0.0, ge=0, lt=1)
+    """The share of a target that is replaced by the mean of the state's Q-values."""
+    loss: Annotated[str, LOSSES, AfterValidator(LOSSES.check)] = "squared"
+    """The loss of one Q-value against its target. Your own: `file.py:function`."""
+    loss_options: dict[str, JsonValue] = {}
+    """Keyword arguments for the loss. `huber` takes `threshold`, 1 by default."""
+    frames: Literal["last", "every"] = "last"
+    """The frames of a history at which a recurrence's Q-values are trained."""
     batch_size: Whole = Field(default=128, ge=1, le=65_536)
     """Transitions in each update."""
     steps_per_update: Real = Field(default=16.0, ge=0.001, le=1_000_000)
     """Steps between updates. Below 1: several updates per step."""
+    after: Literal["step", "episode"] = "step"
+    """With `episode`, the updates that an episode's steps earn wait for its end."""
     warmup: Whole = Field(default=1_000, ge=0, le=10**12)
     """Steps before the first update."""
+    optimizer: Literal["adam", "rmsprop"] = "adam"
+    """How a gradient becomes a step."""
     learning_rate: Real = Field(default=1e-3, gt=0, le=10)
-    """Adam's step size at the start."""
+    """The optimiser's step size at the start."""
     final_rate_share: Real = Field(default=0.02, ge=0, le=1)
     """The step size falls linearly to this share of `learning_rate`. 1 keeps it constant."""
     decay_steps: Steps | None = None
     """Steps over which the step size falls. Unset: `steps`."""
+    gradient_clip: Real = Field(default=0.0, ge=0, le=1e12)
+    """A member's gradient is scaled down to at most this norm. 0 turns it off."""
+    l1: Real = Field(default=0.0, ge=0, le=1e6)
+    """The factor of the weights' summed sizes, added to the loss."""
+    l2: Real = Field(default=0.0, ge=0, le=1e6)
+    """The factor of the weights' summed squares, added to the loss."""
     target_blend: Real = Field(default=0.02, ge=0, le=1)
     """How far the target network moves to the network at a sync: 1 copies, 0 turns it off."""
     target_interval_updates: Whole = Field(default=1, ge=1, le=MAX_COUNT)
     """Updates between syncs of the target network."""
 
 
+class ShapingSettings(Section):
+    step_reward: Real = Field(default=0.0, ge=-1e12, le=1e12)
+    """Added to every step's training reward. Scores and returns never include shaping."""
+    terminal_reward: Real = Field(default=0.0, ge=-1e12, le=1e12)
+    """Added to the training reward when an episode terminates, unless `info["won"]` is true."""
+
+
 class ExplorationSettings(Section):
     start: Real = Field(default=1.0, ge=0, le=1)
     """Epsilon, the chance of a random action, at the start."""
     end: Real = Field(default=0.01, ge=0, le=1)
-    """Epsilon after its linear decay."""
+    """Epsilon after its decay."""
+    decay: Literal["linear", "exponential"] = "linear"
+    """Whether epsilon falls by the same amount or the same factor at each step."""
     decay_steps: Steps | None = None
     """Steps over which epsilon decays. Unset: a fifth of `steps`."""
+    stuck_steps: Whole = Field(default=0, ge=0, le=10**12)
+    """The decay starts again when this many steps score no better than those before. 0: never."""
 
 
 class ReplaySettings(Section):
     capacity: Whole = Field(default=100_000, ge=1, le=MAX_COUNT)
     """Observations that replay holds, shared evenly among the copies."""
-    sampling: Literal["uniform"] = "uniform"
-    """How transitions are drawn."""
+    sampling: Literal["uniform", "without_replacement", "proportional", "ranked"] = "uniform"
+    """How transitions are drawn. The last two are prioritised by the size of the error."""
+    alpha: Real = Field(default=0.6, ge=0, le=2)
+    """How strongly prioritised sampling favours large errors. 0 is uniform."""
+    importance_weights: bool = True
+    """Weight each loss to undo the bias of prioritised sampling."""
+    beta: Real = Field(default=0.4, ge=0, le=1)
+    """The importance weights' exponent at the start. It rises linearly to 1."""
+    beta_steps: Steps | None = None
+    """Steps over which `beta` rises. Unset: `steps`."""
+    prebatch: bool = False
+    """Updates in a row all draw by the priorities from before the first of them."""
+
+    @property
+    def prioritised(self) -> bool:
+        return self.sampling in ("proportional", "ranked")
 
 
 class EvaluationSettings(Section):
@@ -140,6 +220,7 @@ class Settings(Section):
     env: EnvSettings
     network: NetworkSettings = NetworkSettings()
     learning: LearningSettings = LearningSettings()
+    shaping: ShapingSettings = ShapingSettings()
     exploration: ExplorationSettings = ExplorationSettings()
     replay: ReplaySettings = ReplaySettings()
     evaluation: EvaluationSettings = EvaluationSettings()
@@ -147,24 +228,8 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
-        copies, learning = self.env.copies, self.learning
-        # A full window, plus the two observations around a cut.
-        least_capacity = copies * (learning.n_step + 2)
-        if self.replay.capacity < least_capacity:
-            raise ValueError(
-                f"replay.capacity = {self.replay.capacity:,} is too small for {copies} copies and "
-                f"{learning.n_step}-step returns. Raise it to at least {least_capacity:,}"
-            )
-        if self.steps / min(copies, learning.steps_per_update) > MAX_COUNT:
-            raise ValueError(
-                f"steps = {self.steps:,} needs over {MAX_COUNT:,} updates or steps of one copy. "
-                "Lower it, or raise env.copies and learning.steps_per_update"
-            )
-        if copies / learning.steps_per_update * learning.batch_size > MAX_SAMPLES_PER_ROUND:
-            raise ValueError(
-                f"one step of all {copies} copies would sample over {MAX_SAMPLES_PER_ROUND:,} "
-                "transitions. Raise learning.steps_per_update, or lower learning.batch_size"
-            )
+        if conflict := next(conflicts(self), None):
+            raise ValueError(conflict)
         return self
 
     def with_fixed_schedules(self) -> "Settings":
@@ -175,6 +240,8 @@ class Settings(Section):
             ("evaluation", "interval"): math.ceil(self.steps / 10),
             ("output", "log_interval"): math.ceil(self.steps / 100),
         }
+        if self.replay.prioritised:
+            defaults["replay", "beta_steps"] = self.steps
         tree = self.model_dump()
         for (section, name), default in defaults.items():
             tree[section][name] = tree[section][name] or default

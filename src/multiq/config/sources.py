@@ -8,6 +8,7 @@ from typing import Any
 
 from multiq.config.catalogue import preset_paths
 from multiq.config.schema import Settings
+from multiq.config.users_code import KEYWORDS, split_file_reference
 from multiq.config.validation import Dotted, dotted, validate
 from multiq.errors import UsageError, did_you_mean
 
@@ -55,12 +56,6 @@ def read_file(path: Path) -> Dotted:
         raise UsageError(f"{path} is not valid TOML: {str(error).rstrip('.')}.") from None
 
 
-def split_file_reference(reference: str) -> tuple[Path, str] | None:
-    """The file and the name in `file.py:name`; None for any other kind of reference."""
-    file, _, name = reference.rpartition(":")
-    return (Path(file), name) if file.endswith(".py") else None
-
-
 def parse_value(text: str) -> Any:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
@@ -92,9 +87,9 @@ def _read_chain(path: Path, children: tuple[Path, ...]) -> Dotted:
 
 
 def _anchored(flat: Dotted, folder: Path) -> Dotted:
-    """Make a file in `env.id` absolute, so the run finds it from any working directory."""
-    env_id = flat.get("env.id")
-    if isinstance(env_id, str) and (reference := split_file_reference(env_id)):
-        file, name = reference
-        return flat | {"env.id": f"{(folder / user_path(file)).absolute()}:{name}"}
+    """Make each file of code absolute, so the run finds it from any working directory."""
+    for key in KEYWORDS:
+        if isinstance(flat.get(key), str) and (reference := split_file_reference(flat[key])):
+            file, name = reference
+            flat = flat | {key: f"{(folder / user_path(file)).absolute()}:{name}"}
     return flat

@@ -10,7 +10,8 @@ from multiq.config import catalogue
 from multiq.config.schema import Settings
 from multiq.errors import UsageError, did_you_mean
 
-OPTIONS = "env.options"
+# Tables whose keys are the user's own.
+OPTIONS = ("env.options", "learning.rule_options", "learning.loss_options")
 
 Dotted = dict[str, Any]
 
@@ -20,7 +21,7 @@ def dotted(tree: Mapping[str, Any], prefix: str = "") -> Dotted:
     flat: Dotted = {}
     for name, value in tree.items():
         key = f"{prefix}{name}"
-        is_table = isinstance(value, Mapping) and not key.startswith(f"{OPTIONS}.")
+        is_table = isinstance(value, Mapping) and not _options_table(key)
         # NumPy's numbers and arrays, as a sweep in a script makes them.
         plain = value.tolist() if hasattr(value, "tolist") else value
         entries = dotted(value, f"{key}.") if is_table else {key: plain}
@@ -36,12 +37,14 @@ def as_dotted(settings: Settings) -> Dotted:
 
 def validate(flat: Dotted) -> Settings:
     known = catalogue.settings()
-    tree: dict[str, Any] = {"env": {"options": {}}}
+    tree: dict[str, Any] = {}
     for key, value in flat.items():
-        if key.startswith(f"{OPTIONS}."):
-            tree["env"]["options"][key.removeprefix(f"{OPTIONS}.")] = _option(key, value)
-        elif key == OPTIONS:
-            raise UsageError(f"{OPTIONS} is a table. Set each option as {OPTIONS}.NAME=VALUE.")
+        if table := _options_table(key):
+            section, _, name = table.partition(".")
+            options = tree.setdefault(section, {}).setdefault(name, {})
+            options[key.removeprefix(f"{table}.")] = _option(key, value)
+        elif key in OPTIONS:
+            raise UsageError(f"{key} is a table. Set each option as {key}.NAME=VALUE.")
         elif key not in known:
             raise UsageError(f"Unknown setting {key!r}. {_suggest(key, list(known))}")
         else:
@@ -57,6 +60,10 @@ def validate(flat: Dotted) -> Settings:
 
 def changed(settings: Settings, changes: Dotted) -> Settings:
     return validate(as_dotted(settings) | changes)
+
+
+def _options_table(key: str) -> str | None:
+    return next((table for table in OPTIONS if key.startswith(f"{table}.")), None)
 
 
 def _option(key: str, value: Any) -> Any:

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from multiq.config.schema import Settings
+from multiq.envs.histories import Observation, Recall
 from multiq.envs.interface import JaxEnv
 from multiq.envs.spaces import describe_spaces
 from multiq.errors import UsageError, describe
-
-Observation = tuple[Array, ...]
 
 
 class Episode(NamedTuple):
@@ -19,12 +19,15 @@ class Episode(NamedTuple):
     state: tuple[Array, ...]
     """The leaves of the environment's own state, as plain arrays that can be saved."""
     observation: Observation
+    earlier: Observation | None
+    """The observations before it that the network sees, if any."""
     length: Int[Array, ""]
     total_reward: Float[Array, ""]
 
 
 class Outcome(NamedTuple):
-    reward: Float[Array, ""]
+    training_reward: Float[Array, ""]
+    """The environment's reward with any shaping."""
     terminated: Bool[Array, ""]
     ended: Bool[Array, ""]
     """Terminated, or cut short by a limit."""
@@ -32,10 +35,11 @@ class Outcome(NamedTuple):
 
 
 class Environment:
-    def __init__(self, env: JaxEnv, step_limit: int | None) -> None:
-        self.env = env
-        self.step_limit = step_limit or getattr(env, "step_limit", None)
+    def __init__(self, env: JaxEnv, settings: Settings) -> None:
+        self.env, self.shaping = env, settings.shaping
+        self.step_limit = settings.env.step_limit or getattr(env, "step_limit", None)
         self.spaces = describe_spaces(env.observation_space, env.action_space)
+        self.recall = Recall(settings.network)
         try:
             self._state_leaves, self._state_tree = jax.tree.flatten(_steady_state(env))
             jax.eval_shape(lambda key: self.step(self.begin(key), jnp.int32(0), key), _any_key())
@@ -50,7 +54,8 @@ class Environment:
 
     def begin(self, key: PRNGKeyArray) -> Episode:
         state, observation = self.env.reset(key)
-        return Episode(self._pack(state), self._parts(observation), jnp.int32(0), jnp.float32(0))
+        seen = self.recall.begin(self._parts(observation))
+        return Episode(self._pack(state), *seen, jnp.int32(0), jnp.float32(0))
 
     def step(
         self, episode: Episode, action: Int[Array, ""], key: PRNGKeyArray
@@ -64,7 +69,15 @@ class Environment:
         if self.step_limit:
             ended |= length >= self.step_limit
         score = _scalar(info.get("score", total_reward), jnp.float32)
-        episode = Episode(self._pack(state), self._parts(observation), length, total_reward)
+        seen = self.recall.after(
+            episode.observation, episode.earlier, self._parts(observation), action, reward
+        )
+        if self.shaping.step_reward:
+            reward += self.shaping.step_reward
+        if self.shaping.terminal_reward:
+            lost = terminated & ~_scalar(info.get("won", False), bool)
+            reward += jnp.where(lost, self.shaping.terminal_reward, 0.0)
+        episode = Episode(self._pack(state), *seen, length, total_reward)
         return episode, Outcome(reward, terminated, ended, score)
 
     def _parts(self, observation: PyTree) -> Observation:

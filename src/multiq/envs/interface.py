@@ -24,5 +24,6 @@ class JaxEnv(Protocol):
     ) -> tuple[PyTree, PyTree, ArrayLike, ArrayLike, ArrayLike, dict[str, Any]]:
         """Return `state, observation, reward, terminated, truncated, info`, without resetting.
 
-        `info["score"]`, if there is one, is the episode's score so far.
+        `info["score"]`, if there is one, is the episode's score so far. `info["won"]`, if there is
+        one, says that a termination is no loss.
         """

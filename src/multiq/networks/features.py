@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
-from multiq.envs.episodes import Observation
+from multiq.config.schema import NetworkSettings
+from multiq.envs.histories import History
 from multiq.envs.spaces import Part, Spaces
 
 # Environments write "unbounded" as a huge number as often as they write infinity.
@@ -33,19 +34,30 @@ def no_scaling(spaces: Spaces) -> Scaling:
     return scaling_from_bounds(-ones, ones)
 
 
+def feature_count(network: NetworkSettings, spaces: Spaces) -> int:
+    """Of one frame."""
+    return spaces.feature_count + network.previous_step * (spaces.action_count + 1)
+
+
 def features(
-    spaces: Spaces, scaling: Scaling, observations: Observation
-) -> Float[Array, "batch features"]:
-    pieces = [_encode(*pair) for pair in zip(spaces.parts, observations, strict=True)]
-    return (jnp.concatenate(pieces, axis=1) - scaling.centre) * scaling.factor
+    network: NetworkSettings, spaces: Spaces, scaling: Scaling, history: History
+) -> Float[Array, "seen batch features"]:
+    pieces = [_encode(*pair) for pair in zip(spaces.parts, history, strict=False)]
+    x = jnp.concatenate(pieces, axis=2)
+    x = (x[1:] - x[:-1] if network.differences else x - scaling.centre) * scaling.factor
+    if not network.previous_step:
+        return x
+    action, reward = (array[-network.history :] for array in history[-2:])
+    one_hot = jax.nn.one_hot(action, spaces.action_count, dtype=jnp.float32)
+    return jnp.concatenate([x, one_hot, reward[..., None]], axis=2)
 
 
-def _encode(part: Part, batch: Array) -> Float[Array, "batch features"]:
-    rows = batch.reshape(len(batch), -1)
+def _encode(part: Part, array: Array) -> Float[Array, "frames batch features"]:
+    rows = array.reshape(*array.shape[:2], -1)
     if not part.categories:
         return rows.astype(jnp.float32)
     one_hots = [
-        jax.nn.one_hot(rows[:, column] - first, count, dtype=jnp.float32)
+        jax.nn.one_hot(rows[..., column] - first, count, dtype=jnp.float32)
         for column, (first, count) in enumerate(part.categories)
     ]
-    return jnp.concatenate(one_hots, axis=1)
+    return jnp.concatenate(one_hots, axis=2)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from multiq.networks.products import affine, affine_by_rows, column_sums, row_means
+from multiq.replay.indexing import once
 
 Batch = Float[Array, "batch width"]
 Parameter = Array | np.ndarray
@@ -17,7 +18,7 @@ Parameter = Array | np.ndarray
 NORM_EPSILON = 1e-5
 
 
-def _uniform(rng: np.random.Generator, inputs: int, shape: tuple[int, ...]) -> np.ndarray:
+def uniform_weights(rng: np.random.Generator, inputs: int, shape: tuple[int, ...]) -> np.ndarray:
     return (rng.uniform(-1, 1, shape) / np.sqrt(inputs)).astype(np.float32)
 
 
@@ -26,8 +27,8 @@ class Dense(eqx.Module):
     bias: Parameter
 
     def __init__(self, inputs: int, outputs: int, *, rng: np.random.Generator) -> None:
-        self.weight = _uniform(rng, inputs, (inputs, outputs))
-        self.bias = _uniform(rng, inputs, (outputs,))
+        self.weight = uniform_weights(rng, inputs, (inputs, outputs))
+        self.bias = uniform_weights(rng, inputs, (outputs,))
 
     def __call__(self, x: Float[Array, "batch inputs"]) -> Float[Array, "batch outputs"]:
         return affine(x, self.weight, self.bias)
@@ -40,8 +41,8 @@ class Readout(eqx.Module):
     bias: Parameter
 
     def __init__(self, inputs: int, outputs: int, *, rng: np.random.Generator) -> None:
-        self.weight = _uniform(rng, inputs, (outputs, inputs))
-        self.bias = _uniform(rng, inputs, (outputs,))
+        self.weight = uniform_weights(rng, inputs, (outputs, inputs))
+        self.bias = uniform_weights(rng, inputs, (outputs,))
 
     def __call__(self, x: Float[Array, "batch inputs"]) -> Float[Array, "batch outputs"]:
         return affine_by_rows(x, self.weight, self.bias)
@@ -86,4 +87,4 @@ def relu(x: Batch) -> Batch:
 
 
 # The slope as arithmetic: JAX 0.10 compiles the usual `where` to a branch for each element.
-relu.defvjp(lambda x: (relu(x),) * 2, lambda y, dy: (dy * jnp.minimum(jnp.ceil(y), 1),))
+relu.defvjp(lambda x: (relu(x),) * 2, lambda y, dy: (once(dy * jnp.minimum(jnp.ceil(y), 1)),))

@@ -5,19 +5,24 @@ product of two untransposed matrices and at a matrix times a vector, and slow at
 """
 
 from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from multiq.replay.indexing import once
+
 # Up to this many elements, a matrix is quicker to transpose than to multiply transposed.
 SMALL = 128 * 128
 # XLA writes its own code for a product of up to SLAB rows, if no other side is over INLINE_SIDE.
 # Larger ones call a library, at a fixed cost, and keep JAX 0.12 from making the loop one kernel.
 SLAB, INLINE_SIDE = 32, 128
-# XLA doesn't vectorise a product whose inner dimension is below this.
+# Up to this inner dimension, a product is quicker written out, where it fuses with what follows.
 THIN = 4
+# Up to this inner dimension, the library's fixed cost is most of a product's.
+NARROW = 16
 
 
 def transposed(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
@@ -31,18 +36,28 @@ def transposed_times(
     left: Float[Array, "batch rows"], right: Float[Array, "batch columns"]
 ) -> Float[Array, "rows columns"]:
     batch, rows = left.shape
-    if rows <= SLAB or rows % SLAB or batch > SLAB or max(rows, right.shape[1]) > INLINE_SIDE:
+    if rows <= NARROW and batch > INLINE_SIDE and batch % SLAB == 0:
+        slabs = jax.vmap(transposed)(_slabs(left)) @ _slabs(right)
+        return reduce(jnp.add, slabs)
+    if rows <= SLAB or rows % SLAB or max(rows, *right.shape) > INLINE_SIDE:
         return transposed(left) @ right
-    slabs = left.reshape(batch, -1, SLAB).transpose(1, 2, 0)
-    return (slabs @ jnp.broadcast_to(right, (len(slabs), *right.shape))).reshape(rows, -1)
+    return jnp.concatenate([transposed(part) @ right for part in jnp.split(left, rows // SLAB, 1)])
 
 
 def times(
     left: Float[Array, "rows inner"], right: Float[Array, "inner columns"]
 ) -> Float[Array, "rows columns"]:
-    if len(right) >= THIN:
-        return left @ right
-    return reduce(jnp.add, (left[:, k, None] * right[k] for k in range(len(right))))
+    if len(right) <= THIN:
+        left = once(left)
+        return reduce(jnp.add, (left[:, k, None] * right[k] for k in range(len(right))))
+    if len(right) <= NARROW and len(left) > SLAB and len(left) % SLAB == 0:
+        slabs = _slabs(left)
+        return (slabs @ jnp.broadcast_to(right, (len(slabs), *right.shape))).reshape(len(left), -1)
+    return left @ right
+
+
+def _slabs(matrix: Array) -> Array:
+    return matrix.reshape(-1, SLAB, matrix.shape[1])
 
 
 def column_sums(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns"]:
@@ -52,6 +67,19 @@ def column_sums(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns"]
 def row_means(matrix: Float[Array, "rows columns"]) -> Float[Array, "rows 1"]:
     columns = matrix.shape[1]
     return (matrix @ np.full(columns, 1 / columns, np.float32))[:, None]
+
+
+@jax.custom_vjp
+def linear(
+    x: Float[Array, "batch inputs"], weight: Float[Any, "inputs outputs"]
+) -> Float[Array, "batch outputs"]:
+    return times(x, weight)
+
+
+linear.defvjp(
+    lambda x, weight: (linear(x, weight), (x, weight)),
+    lambda saved, dy: (dy @ transposed(saved[1]), transposed_times(saved[0], dy)),
+)
 
 
 @jax.custom_vjp

@@ -1,30 +1,52 @@
-"""The Q-network: hidden layers that encode the features, then a head."""
+"""The Q-network: hidden layers that encode the features, perhaps a recurrence, then a head."""
 
 from collections.abc import Callable
-from itertools import pairwise
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int
 
-from multiq.config.schema import Settings
+from multiq.config.schema import NetworkSettings
 from multiq.envs.spaces import Spaces
+from multiq.networks.features import feature_count
 from multiq.networks.layers import Dense, LayerNorm, Readout, relu
+from multiq.networks.recurrences import GATES, Recurrence
+from multiq.networks.regularizers import BatchNorm, Training
+
+Inputs = Float[Array, "frames batch features"]
+NORMS: dict[str, Callable[[int], LayerNorm | BatchNorm | None]] = {
+    "layer": LayerNorm,
+    "batch": BatchNorm,
+    "none": lambda width: None,
+}
+
+
+def layer_widths(network: NetworkSettings, spaces: Spaces) -> list[int]:
+    """The encoder's input, and each of its layers' outputs."""
+    features = feature_count(network, spaces)
+    if network.recurrence == "none":
+        return [network.history * features, *network.hidden]
+    return [features, *network.hidden[:-1], GATES.get(network.recurrence, 1) * network.hidden[-1]]
 
 
 class Encoder(eqx.Module):
     layers: list[Dense]
-    norms: list[LayerNorm | None]
+    norms: list[LayerNorm | BatchNorm | None]
 
-    def __init__(self, widths: list[int], normalized: bool, *, rng: np.random.Generator) -> None:
-        self.layers = [Dense(inputs, outputs, rng=rng) for inputs, outputs in pairwise(widths)]
-        self.norms = [LayerNorm(width) if normalized else None for width in widths[1:]]
+    def __init__(self, widths: list[int], normalization: str, *, rng: np.random.Generator) -> None:
+        self.layers = [Dense(*widths[i : i + 2], rng=rng) for i in range(len(widths) - 1)]
+        self.norms = [NORMS[normalization](width) for width in widths[1:]]
 
-    def __call__(self, x: Float[Array, "batch features"]) -> Float[Array, "batch width"]:
-        for layer, norm in zip(self.layers, self.norms, strict=True):
-            x = relu(layer(x) if norm is None else norm(layer(x)))
+    def __call__(
+        self, x: Float[Array, "batch features"], training: Training | None
+    ) -> Float[Array, "batch width"]:
+        """Up to the last layer's activation, in whose place a recurrence may come."""
+        for depth, (layer, norm) in enumerate(zip(self.layers, self.norms, strict=True)):
+            x = layer(_dropped(relu(x), training) if depth else x)
+            if norm is not None:
+                x = norm(x, training) if isinstance(norm, BatchNorm) else norm(x)
         return x
 
 
@@ -52,43 +74,42 @@ class ScalarHead(eqx.Module):
         values: Float[Array, "batch actions"],
         action: Int[Array, "batch"],
         target: Float[Array, "batch"],
-    ) -> Float[Array, "batch"]:
-        """(Q(s, a) − target)²."""
-        taken = jnp.arange(values.shape[1]) == action[:, None]
-        return jnp.square(jnp.where(taken, values - target[:, None], 0.0)).sum(axis=1)
+        loss: Callable[[Array, Array], Array],
+    ) -> tuple[Float[Array, "batch"], Float[Array, "batch"]]:
+        """The loss of Q(s, a) against its target, and the size of the error."""
+        taken = jnp.where(jnp.arange(values.shape[1]) == action[:, None], values, 0.0).sum(axis=1)
+        return jax.vmap(loss)(taken, target), jnp.abs(taken - target)
 
 
 class QNetwork(eqx.Module):
     encoder: Encoder
+    recurrence: Recurrence | None
     head: ScalarHead
 
-    def __call__(self, x: Float[Array, "batch features"]) -> Float[Array, "batch actions"]:
-        return self.head(self.encoder(x))
+    def __init__(
+        self, network: NetworkSettings, spaces: Spaces, *, rng: np.random.Generator
+    ) -> None:
+        widths = layer_widths(network, spaces)
+        width = network.hidden[-1] if network.hidden else widths[0]
+        self.encoder = Encoder(widths, network.normalization, rng=rng)
+        recurrent = network.recurrence != "none"
+        self.recurrence = Recurrence(network.recurrence, width, rng=rng) if recurrent else None
+        self.head = ScalarHead(width, spaces.action_count, network.dueling, rng=rng)
+
+    def __call__(
+        self, x: Inputs, every_frame: bool = False, training: Training | None = None
+    ) -> Float[Array, "items actions"]:
+        """Q-values after the last frame, or after each in turn."""
+        frames, batch, _ = x.shape
+        if self.recurrence is not None:
+            drives = self.encoder(x.reshape(frames * batch, -1), training)
+            outputs = self.recurrence(drives, frames)
+            x = jnp.concatenate(outputs) if every_frame else outputs[-1]
+        else:
+            x = self.encoder(x.swapaxes(0, 1).reshape(batch, -1), training)
+            x = relu(x) if self.encoder.layers else x
+        return self.head(_dropped(x, training))
 
 
-def create_members(settings: Settings, spaces: Spaces, rng: np.random.Generator) -> QNetwork:
-    """One network whose every array has a leading member axis."""
-    network = settings.network
-    widths = [spaces.feature_count, *network.hidden]
-    members = [
-        QNetwork(
-            Encoder(widths, network.normalization == "layer", rng=rng),
-            ScalarHead(widths[-1], spaces.action_count, network.dueling, rng=rng),
-        )
-        for _ in range(settings.learning.members)
-    ]
-    return jax.tree.map(lambda *arrays: np.stack(arrays), *members)
-
-
-def for_each_member(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
-    """`vmap` over the member axis, except that a lone member skips its extra transposes."""
-    if len(jax.tree.leaves(arguments)[0]) > 1:
-        return jax.vmap(function)(*arguments)
-    result = function(*jax.tree.map(lambda array: array[0], arguments))
-    return jax.tree.map(lambda array: array[None], result)
-
-
-def member_values(
-    members: QNetwork, x: Float[Array, "batch features"]
-) -> Float[Array, "members batch actions"]:
-    return for_each_member(lambda network: network(x), members)
+def _dropped(x: Array, training: Training | None) -> Array:
+    return training.drop(x) if training else x

@@ -34,6 +34,11 @@ class Replay(NamedTuple):
     def slots(self) -> int:
         return len(self.steps) // self.copies
 
+    @property
+    def filled(self) -> Int[Array, ""]:
+        """The slots of a ring that may hold a step."""
+        return jnp.clip(self.newest.max(), 1, self.slots)
+
 
 class Steps(NamedTuple):
     """One step of every copy, taken from its newest observation."""
@@ -47,10 +52,18 @@ class Steps(NamedTuple):
     acts_on: PyTree
     """What the next action is chosen from: the same, or a new episode's first observation."""
 
+    @property
+    def cut(self) -> Bool[Array, "copies"]:
+        return self.ended & ~self.terminated
+
+
+def slots_for(capacity: int, copies: int) -> int:
+    return -(-capacity // copies)
+
 
 def create(first_observations: PyTree, capacity: int) -> Replay:
     copies = len(jax.tree.leaves(first_observations)[0])
-    slots = -(-capacity // copies)
+    slots = slots_for(capacity, copies)
 
     def rings(first: Array) -> Array:
         return jnp.zeros((copies * slots, *first.shape[1:]), first.dtype).at[::slots].set(first)
@@ -62,19 +75,24 @@ def create(first_observations: PyTree, capacity: int) -> Replay:
     )
 
 
-def add(replay: Replay, steps: Steps) -> Replay:
-    cut = steps.ended & ~steps.terminated
-    newest = replay.newest + 1 + cut
-    # Without a cut the last two are one slot, which is then given the same value twice.
-    positions = jnp.stack([replay.newest, replay.newest + 1, newest], axis=1)
+def written_rows(replay: Replay, steps: Steps) -> Int[Array, "copies 3"]:
+    """Where `add` puts each copy's step, what it led to, and the newest observation.
+
+    Without a cut the last two are one slot, which is then given the same value twice.
+    """
+    positions = jnp.stack([replay.newest, replay.newest + 1, replay.newest + 1 + steps.cut], axis=1)
     starts = jnp.arange(replay.copies, dtype=jnp.int32)[:, None] * replay.slots
-    rows = starts + jax.lax.rem(positions, jnp.int32(replay.slots))
+    return starts + jax.lax.rem(positions, jnp.int32(replay.slots))
+
+
+def add(replay: Replay, steps: Steps) -> Replay:
+    rows = written_rows(replay, steps)
 
     def write(ring: Array, at: Array, values: Array) -> Array:
         return ring.at[at].set(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
     def write_observations(ring: Array, reached: Array, acts_on: Array) -> Array:
-        following = jax.vmap(jnp.where)(cut, reached, acts_on)
+        following = jax.vmap(jnp.where)(steps.cut, reached, acts_on)
         return write(ring, rows[:, 1:], jnp.stack([following, acts_on], axis=1))
 
     kind = jnp.where(steps.terminated, TERMINATED, CONTINUED)
@@ -84,5 +102,5 @@ def add(replay: Replay, steps: Steps) -> Replay:
             write_observations, replay.observations, steps.observation, steps.acts_on
         ),
         steps=write(replay.steps, rows, jnp.pad(taken[:, None], ((0, 0), (0, 2), (0, 0)))),
-        newest=newest,
+        newest=replay.newest + 1 + steps.cut,
     )

@@ -7,6 +7,8 @@ import numpy as np
 
 from multiq.runs.files import Arrays
 
+OVERESTIMATION = ("predicted_q", "real_return", "overestimation")
+
 
 class Row(NamedTuple):
     """Means are over what happened since the row before, and NaN where nothing did."""
@@ -23,6 +25,9 @@ class Row(NamedTuple):
     learning_rate: float
     evaluation_score: float
     seconds: float
+    predicted_q: float
+    real_return: float
+    overestimation: float
 
 
 def as_columns(rows: list[Row]) -> Arrays:

@@ -2,6 +2,8 @@
 
 import os
 
+import numpy as np
+
 from multiq.agent.policy import Policy, untrained_policy
 from multiq.config.sources import user_path
 from multiq.config.validation import validate
@@ -31,7 +33,12 @@ class StoredRun:
         return filled(template, self.arrays(snapshot.file))
 
     def rows(self) -> list[metrics.Row]:
-        return metrics.as_rows(self.arrays(self.manifest.metrics)) if self.manifest.metrics else []
+        if not self.manifest.metrics:
+            return []
+        columns = self.arrays(self.manifest.metrics)
+        # Format 1 did not measure overestimation.
+        unmeasured = np.full(len(columns["step"]), np.nan)
+        return metrics.as_rows(dict.fromkeys(metrics.OVERESTIMATION, unmeasured) | columns)
 
     def replay(self, template: Replay) -> Replay:
         return segments.assemble(template, (self.arrays(s.file) for s in self.manifest.replay))

@@ -4,7 +4,8 @@ import shlex
 from pathlib import Path
 
 from multiq.config.schema import Settings
-from multiq.envs.making import OBJECT, is_users_code
+from multiq.config.users_code import KEYWORDS, OBJECT, is_users_code
+from multiq.config.validation import as_dotted
 from multiq.training.trained import Agent
 
 
@@ -16,7 +17,8 @@ def summary(agent: Agent, folder: Path | None) -> str:
     else:
         lines += [
             "The agent is untrained: the run ended before its first update. "
-            f"Give it more steps than learning.warmup = {settings.learning.warmup:,}."
+            f"Give it more steps than learning.warmup = {settings.learning.warmup:,}"
+            + (", and episodes that end." if settings.learning.after == "episode" else ".")
         ]
     if folder is None:
         lines += ["Nothing was written. To keep the agent: agent.save('runs/NAME')"]
@@ -35,10 +37,14 @@ def after_interrupt(step: int, settings: Settings, folder: Path) -> str:
 
 
 def _command(name: str, settings: Settings, folder: Path, **options: int) -> str:
-    if settings.env.id.startswith(OBJECT):
-        # Only Python can hand the environment over again.
-        keywords = [f"{option}={value}" for option, value in options.items()]
-        return f"multiq.{name}({', '.join([repr(str(folder)), 'env=...', *keywords])})"
-    trust = ["--trust"] if is_users_code(settings.env.id) else []
+    needed, flat = KEYWORDS if name == "resume" else ["env.id"], as_dotted(settings)
+    trust = ["--trust"] if any(is_users_code(flat[key]) for key in needed) else []
+    if objects := [key for key in needed if flat[key].startswith(OBJECT)]:
+        # Only Python can hand these over again.
+        keywords = [f"{KEYWORDS[key]}=..." for key in objects]
+        if any(is_users_code(flat[key]) for key in needed if key not in objects):
+            keywords.append("trust=True")
+        keywords += [f"{option}={value}" for option, value in options.items()]
+        return f"multiq.{name}({', '.join([repr(str(folder)), *keywords])})"
     flags = [f"--{option} {value}" for option, value in options.items()]
     return " ".join(["multiq", name, shlex.quote(str(folder)), *trust, *flags])

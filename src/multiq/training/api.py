@@ -5,12 +5,16 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from multiq.agent.losses import Loss
+from multiq.agent.method import make_method
 from multiq.agent.randomness import Stream
+from multiq.agent.rules import Rule
 from multiq.config.schema import Settings
 from multiq.config.sources import read_file, resolve, user_path
+from multiq.config.users_code import KEYWORDS, name_of
 from multiq.config.validation import as_dotted, changed, dotted, validate
 from multiq.envs.episodes import Environment
-from multiq.envs.making import make_environment, name_of
+from multiq.envs.making import make_environment
 from multiq.envs.spaces import Spaces
 from multiq.errors import UsageError
 from multiq.runs.manifest import Which
@@ -33,28 +37,35 @@ def train(
     overwrite: bool = False,
     settings: Mapping[str, Any] | None = None,
     env: Any = None,
+    rule: Rule | None = None,
+    loss: Loss | None = None,
     quiet: bool = False,
 ) -> Agent:
     """Train an agent, and return the best of the periodic evaluations.
 
     `source` is a preset, a TOML file, an environment's id, or a JAX environment or a callable that
-    makes one. `env` replaces the environment of a preset or file. `settings` takes dotted keys.
-    Without `out`, nothing is written.
+    makes one. `env` replaces the environment of a preset or file, and `rule` and `loss` are
+    functions of your own. `settings` takes dotted keys. Without `out`, nothing is written.
     """
     if not isinstance(source, str | os.PathLike):
         if env is not None:
             raise UsageError("Two environments were given. Keep either `source` or `env`.")
         source, env = name_of(source), source
     overrides = dotted(settings or {}) | _given(seed=seed, steps=steps)
-    if env is not None:
-        overrides["env.id"] = name_of(env)
+    for key, handed in zip(KEYWORDS, (env, rule, loss), strict=True):
+        if handed is not None:
+            overrides[key] = name_of(handed)
+        elif callable(overrides.get(key)):
+            raise UsageError(f"{key} takes text. Hand code over with {KEYWORDS[key]}=.")
     resolved = resolve(source, overrides)
-    environment = make_environment(resolved.env, env, trust=True)
+    environment = make_environment(resolved, env, trust=True)
+    actions = environment.spaces.action_count
+    method = make_method(resolved.learning, actions, rule=rule, loss=loss, trust=True)
     if out is None:
-        return _finish(Run(resolved, environment), None, env, quiet)
+        return _finish(Run(resolved, environment, method), None, env, quiet)
     path = user_path(out)
     check_vacant(path, overwrite=overwrite)
-    run = Run(resolved, environment)
+    run = Run(resolved, environment, method)
     with new_run(path, resolved, environment.spaces, [], overwrite=overwrite) as writer:
         return _finish(run, writer, env, quiet)
 
@@ -65,6 +76,8 @@ def resume(
     steps: int | None = None,
     trust: bool = False,
     env: Any = None,
+    rule: Rule | None = None,
+    loss: Loss | None = None,
     quiet: bool = False,
 ) -> Agent:
     """Go on from a run's last checkpoint. `steps` is a new total, and moves no schedule."""
@@ -82,8 +95,12 @@ def resume(
                 f"{stored.path} has already taken {manifest.step:,} steps. `steps` is the new "
                 "total, so give more than that."
             )
-        run = Run(settings, _same_environment(settings, manifest.spaces, env, trust), stored)
-        writer = RunWriter(stored.path, settings, manifest, run.rows, run.state.learner.replay)
+        environment = _same_environment(settings, manifest.spaces, env, trust)
+        actions = manifest.spaces.action_count
+        method = make_method(settings.learning, actions, rule=rule, loss=loss, trust=trust)
+        run = Run(settings, environment, method, stored)
+        replay = run.state.learner.memory.replay
+        writer = RunWriter(stored.path, settings, manifest, run.rows, replay)
         return _finish(run, writer, env, quiet)
 
 
@@ -137,7 +154,7 @@ def _fresh_result(evaluator: Evaluator, settings: Settings, agent: Agent) -> Eva
 
 
 def _same_environment(settings: Settings, spaces: Spaces, env: Any, trust: bool) -> Environment:
-    environment = make_environment(settings.env, env, trust=trust)
+    environment = make_environment(settings, env, trust=trust)
     if environment.spaces != spaces:
         raise UsageError(
             "The environment's observations or actions differ from those that the agent was "

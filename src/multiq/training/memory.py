@@ -10,8 +10,10 @@ from multiq.agent.compiling import device
 from multiq.config.schema import Settings
 from multiq.envs.spaces import Spaces
 from multiq.errors import UsageError
+from multiq.networks.q_network import layer_widths
 
 STEP_BYTES = 12
+PRIORITY_BYTES = {"proportional": 5, "ranked": 23}
 # The network, its target, its gradient, Adam's two moments, and a checkpoint of them.
 PARAMETER_COPIES = 10
 # Each layer's output in up to three forward passes, and the backward pass.
@@ -19,17 +21,30 @@ ACTIVATION_COPIES = 6
 
 
 def check_memory(settings: Settings, spaces: Spaces) -> None:
+    sight, learning = settings.network, settings.learning
     observation = sum(math.prod(p.shape) * np.dtype(p.dtype).itemsize for p in spaces.parts)
-    slot = observation + STEP_BYTES
+    extras = 4 * learning.boost
+    if settings.replay.prioritised:
+        extras += PRIORITY_BYTES[settings.replay.sampling] + 8 * settings.replay.prebatch
+    # What a checkpoint saves whole is in memory three times meanwhile.
+    slot = observation + 8 * sight.previous_step + STEP_BYTES + 3 * extras
     replay = settings.replay.capacity * slot
-    widths = [spaces.feature_count, *settings.network.hidden, spaces.action_count]
+
+    widths = [*layer_widths(sight, spaces), spaces.action_count]
     weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
-    activations = max(settings.learning.batch_size, settings.env.copies) * sum(widths)
+    activations = max(learning.batch_size, settings.env.copies) * sum(widths)
+    if sight.recurrence != "none":
+        weights += sight.hidden[-1] * widths[-2]
+        activations *= sight.history
     floats = PARAMETER_COPIES * weights + ACTIVATION_COPIES * activations
     network = 4 * settings.learning.members * floats
     free = _free_bytes(settings.threads)
     if replay + network > free:
-        fix = "replay.capacity" if replay > network else "network.hidden or learning.batch_size"
+        fix = (
+            "replay.capacity"
+            if replay > network
+            else "network.hidden, network.history or learning.batch_size"
+        )
         raise UsageError(
             f"The run needs {replay / 1e9:,.1f} GB for replay ({settings.replay.capacity:,} × "
             f"{slot:,} bytes) and about {network / 1e9:,.1f} GB for the network, but "

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from multiq.agent import schedule
+from multiq.agent.method import Method
 from multiq.agent.policy import Policy, untrained_policy
 from multiq.agent.randomness import Stream
 from multiq.config.schema import Settings
@@ -21,11 +22,11 @@ from multiq.envs.spaces import feature_bounds
 from multiq.errors import DivergenceError
 from multiq.networks.features import no_scaling, scaling_from_bounds
 from multiq.runs.files import filled
-from multiq.runs.metrics import Row
+from multiq.runs.metrics import OVERESTIMATION, Row
 from multiq.runs.reading import StoredRun
 from multiq.runs.writing import RunWriter
 from multiq.training.compiled import CompiledDriver, TrainingState
-from multiq.training.evaluation import Evaluator
+from multiq.training.evaluation import Evaluation, Evaluator
 from multiq.training.memory import check_memory
 from multiq.training.progress import Display
 
@@ -35,12 +36,16 @@ SECONDS_PER_CALL = 0.25
 
 class Run:
     def __init__(
-        self, settings: Settings, environment: Environment, stored: StoredRun | None = None
+        self,
+        settings: Settings,
+        environment: Environment,
+        method: Method,
+        stored: StoredRun | None = None,
     ) -> None:
         spaces = environment.spaces
         check_memory(settings, spaces)
         self.settings = settings
-        self.driver = CompiledDriver(settings, environment)
+        self.driver = CompiledDriver(settings, environment, method)
         self.evaluator = Evaluator(settings, environment)
         self.rounds = 0
         self.rows: list[Row] = []
@@ -75,23 +80,22 @@ class Run:
             next_row = min(self._next_round(output.log_interval), next_evaluation)
             rounds_per_call = self._advance(min(next_row - self.rounds, rounds_per_call))
 
-            score = self._evaluate() if self.rounds == next_evaluation else None
+            evaluation = self._evaluate() if self.rounds == next_evaluation else None
             if self.rounds == next_row:
-                self._log(score, time.perf_counter() - clock_origin)
+                self._log(evaluation, time.perf_counter() - clock_origin)
                 if writer:
                     writer.log(self.rows[-1])
             stopping = len(interrupts) > 0
             overdue = time.perf_counter() - last_saved >= output.checkpoint_seconds
-            if writer and (score is not None or overdue or stopping):
-                self._save(writer, score)
+            if writer and (evaluation or overdue or stopping):
+                self._save(writer, evaluation.mean_score if evaluation else None)
                 last_saved = time.perf_counter()
             display.show(self.step, self._shown_score)
 
     def _next_round(self, interval: int | None) -> int:
         """The first round that reaches the next multiple of `interval` steps, or ends the run."""
         assert interval
-        next_step = (self.step // interval + 1) * interval
-        return min(-(-next_step // self.settings.env.copies), self.last_round)
+        return min(schedule.next_round(self.settings, self.rounds, interval), self.last_round)
 
     def _advance(self, rounds: int) -> int:
         """Play these rounds, and return how many the next call should play."""
@@ -100,7 +104,7 @@ class Run:
         self.rounds += rounds
         self._check_finite(self.state.tally)
         affordable = int(rounds * SECONDS_PER_CALL / (time.perf_counter() - began))
-        return min(max(affordable, 1), self.driver.block_rounds)
+        return min(max(affordable, 1), self.driver.blocks.rounds)
 
     def _check_finite(self, tree: PyTree) -> None:
         if not all(np.isfinite(np.asarray(array)).all() for array in jax.tree.leaves(tree)):
@@ -115,16 +119,16 @@ class Run:
         self._check_finite(policy)
         return policy
 
-    def _evaluate(self) -> float:
+    def _evaluate(self) -> Evaluation:
         policy, settings = self._current_policy(), self.settings
-        score = self.evaluator.evaluate(
+        evaluation = self.evaluator.evaluate(
             policy, settings.seed, Stream.SELECTION, settings.evaluation.episodes
-        ).mean_score
-        if score >= self.best_score:
+        )
+        if (score := evaluation.mean_score) >= self.best_score:
             self.best_score, self.best_step, self.best_policy = score, self.step, policy
-        return score
+        return evaluation
 
-    def _log(self, evaluation_score: float | None, seconds: float) -> None:
+    def _log(self, evaluation: Evaluation | None, seconds: float) -> None:
         tally = jax.tree.map(np.array, self.state.tally)
         self.state = self.state._replace(
             tally=self.driver.placed(jax.tree.map(np.zeros_like, tally))
@@ -132,6 +136,7 @@ class Run:
         episodes, *totals = tally.episodes.sum(axis=0, dtype=np.float64).tolist()
         learned, loss = tally.losses.sum(axis=1, dtype=np.float64).tolist()
         score, total_reward, length = (t / episodes if episodes else math.nan for t in totals)
+        restart = self.driver.restart_round(self.state) * self.settings.env.copies
         row = Row(
             step=self.step,
             updates=int(np.array(self.state.learner.updates)),
@@ -140,10 +145,11 @@ class Run:
             episode_return=total_reward,
             episode_length=length,
             loss=loss / learned if learned else math.nan,
-            epsilon=float(schedule.epsilon(self.settings, self.step)),
+            epsilon=float(schedule.epsilon(self.settings, self.step - restart)),
             learning_rate=float(schedule.learning_rate(self.settings, self.step)),
-            evaluation_score=math.nan if evaluation_score is None else evaluation_score,
+            evaluation_score=evaluation.mean_score if evaluation else math.nan,
             seconds=seconds,
+            **{name: getattr(evaluation, name, math.nan) for name in OVERESTIMATION},
         )
         self.rows.append(row)
         self._note_score(row)
@@ -155,16 +161,14 @@ class Run:
             self._shown_score = f"training score {row.episode_score:.4g}"
 
     def _save(self, writer: RunWriter, score: float | None) -> None:
-        replay = self.state.learner.replay
-        assert replay is not None
-        resume_from = (_with_replay(self.state, None), replay)
+        resume_from = (_with_replay(self.state, None), self.state.learner.memory.replay)
         writer.commit(self.step, self._current_policy(), score, self.rows, resume_from)
 
     def _restore(self, stored: StoredRun, arrays: dict[str, Any]) -> None:
         template = self.driver.state_shapes(self.best_policy)
-        assert template.learner.replay is not None
         state = filled(_with_replay(template, None), arrays)
-        self.state = self.driver.placed(_with_replay(state, stored.replay(template.learner.replay)))
+        replay = stored.replay(template.learner.memory.replay)
+        self.state = self.driver.placed(_with_replay(state, replay))
         self.rounds = stored.manifest.step // self.settings.env.copies
         self.rows = stored.rows()
         best = stored.manifest.snapshot("best")
@@ -176,4 +180,5 @@ class Run:
 
 
 def _with_replay(state: TrainingState, replay: Any) -> TrainingState:
-    return state._replace(learner=state.learner._replace(replay=replay))
+    memory = state.learner.memory._replace(replay=replay)
+    return state._replace(learner=state.learner._replace(memory=memory))

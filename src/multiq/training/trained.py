@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from multiq.agent.compiling import compile_for, device
-from multiq.agent.policy import Policy, q_values
+from multiq.agent.policy import Actor, Policy
 from multiq.config.schema import Settings
 from multiq.config.sources import user_path
+from multiq.envs.histories import NO_ACTION, Recall, as_history
 from multiq.envs.spaces import Spaces
 from multiq.errors import UsageError
 from multiq.runs import metrics
@@ -46,40 +47,67 @@ class Agent:
         leaves, structure = jax.tree.flatten(policy)
         self._leaves = jax.device_put(leaves, device(settings.threads))
 
-        def values(leaves: list[jax.Array], parts: list[jax.Array]) -> jax.Array:
-            batch = tuple(part[None] for part in parts)
-            return q_values(spaces, jax.tree.unflatten(structure, leaves), batch)[0]
+        actor, recall = Actor(settings.network, spaces), Recall(settings.network)
+        remembers = recall.frames > 1 or recall.previous_step
 
-        self._values = compile_for(settings, values)
+        def look(leaves: list[jax.Array], parts: Any, seen: Any = None, *step: Any) -> Any:
+            seen = recall.after(seen[0], seen[1], parts, *step) if seen else recall.begin(parts)
+            history = as_history(*jax.tree.map(lambda array: array[None], seen))
+            values = actor.q_values(jax.tree.unflatten(structure, leaves), history)[0]
+            return values, seen if remembers else None
+
+        self._look = compile_for(settings, look)
+        self.reset()
 
     def reset(self) -> None:
-        """Begin an episode. With a history of one observation, there is nothing to forget."""
+        """Begin an episode: forget the earlier observations."""
+        self._seen, self._action = None, NO_ACTION
 
     def q_values(
         self, observation: Any, *, mask: ArrayLike | None = None, reward: float | None = None
     ) -> NDArray[np.float32]:
         """Each action's value in reward units, and −∞ where `mask` or the observation forbids it.
 
-        `reward` is for agents that take the previous reward as input. Others ignore it.
+        It remembers nothing. `reward` is the environment's for the last action, which an agent
+        with `network.previous_step` needs from an episode's second step on. Others ignore it.
         """
-        parts = [part.checked(observation) for part in self.spaces.parts]
-        values = np.array(self._values(self._leaves, parts))
-        if mask is not None:
-            legal = np.asarray(mask, bool)
-            if legal.shape != values.shape:
-                raise UsageError(f"The mask has shape {legal.shape}, for {len(values)} actions.")
-            values[~legal] = -np.inf
-        return values
+        return self._values(observation, mask, reward)[0]
 
     def act(
         self, observation: Any, *, mask: ArrayLike | None = None, reward: float | None = None
     ) -> int:
         """The action with the highest value, as the environment numbers it."""
-        values = self.q_values(observation, mask=mask, reward=reward)
+        values, seen = self._values(observation, mask, reward)
         best = int(values.argmax())
         if values[best] == -np.inf:
             raise UsageError("The mask allows no action. Allow at least one.")
+        self._seen, self._action = seen, best
         return best + self.spaces.first_action
+
+    def _values(
+        self, observation: Any, mask: ArrayLike | None, reward: float | None
+    ) -> tuple[NDArray[np.float32], Any]:
+        parts = tuple(part.checked(observation) for part in self.spaces.parts)
+        remembered = () if self._seen is None else (self._seen, *self._last_step(reward))
+        found, seen = self._look(self._leaves, parts, *remembered)
+        values = np.array(found)
+        if mask is not None:
+            legal = np.asarray(mask, bool)
+            if legal.shape != values.shape:
+                raise UsageError(f"The mask has shape {legal.shape}, for {len(values)} actions.")
+            values[~legal] = -np.inf
+        return values, seen
+
+    def _last_step(self, reward: float | None) -> tuple[Any, ...]:
+        if not self.settings.network.previous_step:
+            return ()
+        number = np.asarray(reward)
+        if number.shape or number.dtype.kind not in "biuf" or not np.isfinite(number):
+            raise UsageError(
+                f"This agent sees the reward for its last action, and got reward={reward!r}. Give "
+                "that number, or call reset() if an episode begins."
+            )
+        return np.int32(self._action), number.astype(np.float32)
 
     def save(self, folder: Folder, *, overwrite: bool = False) -> None:
         """Store this agent with its settings and metrics. It can be loaded, but not resumed."""

@@ -1,0 +1,101 @@
+"""The learner's replay, with the priorities and episode returns that its settings ask for."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, UInt32
+
+from multiq.agent.targets import Batch
+from multiq.config.schema import Settings
+from multiq.envs.histories import History, Observation
+from multiq.replay import priorities, returns, storage, windows
+from multiq.replay.priorities import Priorities
+from multiq.replay.returns import Returns
+from multiq.replay.samplers import Prioritised, make_sampler
+from multiq.replay.storage import Replay, Steps
+
+
+class Memory(NamedTuple):
+    replay: Replay
+    priorities: Priorities | None
+    returns: Returns | None
+
+
+class Experience:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, replay, copies = settings, settings.replay, settings.env.copies
+        slots = storage.slots_for(replay.capacity, copies)
+        self.sampler = make_sampler(replay.sampling, copies, slots, replay.alpha)
+        every_frame = settings.learning.frames == "every"
+        self.items_per_draw = settings.network.history if every_frame else 1
+        self.words = self.sampler.words + every_frame
+        """Random words that each draw needs."""
+
+    def create(self, first_observations: Observation) -> Memory:
+        replay, sampler = (
+            storage.create(first_observations, self.settings.replay.capacity),
+            self.sampler,
+        )
+        return Memory(
+            replay,
+            priorities.create(sampler, len(replay.steps), self.settings.replay.prebatch)
+            if isinstance(sampler, Prioritised)
+            else None,
+            returns.create(replay) if self.settings.learning.boost else None,
+        )
+
+    def store(self, memory: Memory, steps: Steps, value: Callable[[History], Array]) -> Memory:
+        """`value` gives the worth of a cut episode's last history."""
+        replay, ranking, ends = storage.add(memory.replay, steps), memory.priorities, memory.returns
+        rows = storage.written_rows(memory.replay, steps)
+
+        def last_value(copy: Array) -> Array:
+            window = windows.read(replay, rows[copy, :1], 1, self.settings.network.frames)
+            return value(window.last_history)[0]
+
+        if ranking is not None and isinstance(self.sampler, Prioritised):
+            ranking = priorities.after_storing(ranking, self.sampler, rows)
+        if ends is not None:
+            ends = returns.write(ends, replay, steps, self.settings.learning.gamma, last_value)
+        return Memory(replay, ranking, ends)
+
+    def sample(
+        self, memory: Memory, beta: Float[Array, ""], bits: UInt32[Array, "batch words"]
+    ) -> tuple[Int[Array, "batch"], Batch]:
+        replay, weights = memory.replay, None
+        if isinstance(self.sampler, Prioritised):
+            assert memory.priorities is not None
+            rows, log_chances = self.sampler.draw(memory.priorities.tree, bits)
+            if self.settings.replay.importance_weights:
+                weights = priorities.importance_weights(log_chances, beta)
+                weights = jnp.tile(weights, self.items_per_draw)
+        else:
+            rows = self.sampler.draw(replay.filled, bits[:, :2])
+
+        n, frames = self.settings.learning.n_step, self.settings.network.frames
+        if self.items_per_draw == 1:
+            read = windows.read(replay, rows, n, frames)
+        else:
+            read = windows.read_sequences(replay, rows, n, frames, self.items_per_draw, bits[:, -1])
+        ends = (
+            None if memory.returns is None else returns.read(memory.returns, replay, read.first_row)
+        )
+        return rows, Batch(read, weights, ends)
+
+    def reprioritise(
+        self, memory: Memory, rows: Int[Array, "batch"], batch: Batch, errors: Float[Array, "items"]
+    ) -> Memory:
+        """A drawn row's priority comes from the mean error of the items that it gave."""
+        if memory.priorities is None or not isinstance(self.sampler, Prioritised):
+            return memory
+        learned = batch.windows.length > 0
+        count, total = jax.tree.map(
+            lambda items: items.reshape(-1, len(rows)).sum(axis=0),
+            (learned, jnp.where(learned, errors, 0.0)),
+        )
+        ranking = priorities.after_learning(
+            memory.priorities, self.sampler, rows, total / jnp.maximum(count, 1), count > 0
+        )
+        return memory._replace(priorities=ranking)

@@ -1,0 +1,32 @@
+"""A CPU device of multiq's own, and the compiler's options for small programs on it."""
+
+import os
+from functools import cache
+from typing import Any
+
+from jaxlib.xla_client import make_cpu_client
+
+THREADS_VARIABLE = "PJRT_NPROC"
+# JAX 0.10 drops barriers before it fuses, which is what they are here to stop.
+KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+ONE_THREAD = {"xla_cpu_multi_thread_eigen": False}
+# XLA's library fusions pay for their set-up at every call, which small arrays never earn back.
+SMALL_ARRAYS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+
+
+@cache
+def private_cpu(threads: int) -> Any:
+    """A CPU with exactly this many threads.
+
+    JAX's own has a thread for each core, fixed when it starts. That changes sums, and slows a small
+    program by half. A separate one leaves the rest of the user's program as it was.
+    """
+    before = os.environ.get(THREADS_VARIABLE)
+    os.environ[THREADS_VARIABLE] = str(threads)
+    try:
+        client: Any = make_cpu_client(asynchronous=False, num_devices=1)
+        return client.devices()[0]
+    finally:
+        del os.environ[THREADS_VARIABLE]
+        if before is not None:
+            os.environ[THREADS_VARIABLE] = before

@@ -1,0 +1,55 @@
+"""A compiled function that is called through memory that NumPy shares with it.
+
+Passing a small array to JAX and getting one back takes longer than drawing a batch does.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from multiq.replay import cpu
+
+
+def compiled(function: Callable[..., Any], **jit_arguments: Any) -> Any:
+    on_cpu = jax.sharding.make_single_device_sharding(cpu.private_cpu(1))
+    options = cpu.KEEP_BARRIERS | cpu.ONE_THREAD | cpu.SMALL_ARRAYS
+    return jax.jit(function, out_shardings=on_cpu, compiler_options=options, **jit_arguments)
+
+
+@cache
+def _zeros(size: int) -> Any:
+    # Made by a program, so that the memory is XLA's own and not an array's of NumPy.
+    return compiled(lambda: jax.numpy.zeros(size, "int32"))
+
+
+class Mailbox:
+    """`call` runs `state, box = function(state, box)`, which must be given both to use up.
+
+    The box is then rewritten where it lies, so `integers`, `floats` and `pairs`, which are views of
+    it, serve from call to call. They are valid only while this object lives: copy what you keep.
+    """
+
+    def __init__(self, function: Any, state: PyTree, size: int) -> None:
+        self.function, self.state = function, state
+        self._box = _zeros(size)()
+        self._view()
+
+    def call(self) -> None:
+        self.state, self._box = self.function(self.state, self._box)
+        if self._box.block_until_ready().unsafe_buffer_pointer() != self._address:
+            self._view()
+
+    def _view(self) -> None:
+        # Not `np.asarray`, whose view would keep the box from being rewritten in place.
+        self._address = self._box.block_until_ready().unsafe_buffer_pointer()
+        memory = (ctypes.c_int32 * self._box.size).from_address(self._address)
+        self.integers = np.frombuffer(memory, np.int32)
+        self.floats, self.pairs = (
+            np.frombuffer(memory, np.float32),
+            np.frombuffer(memory, np.uint64),
+        )
