@@ -15,6 +15,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).parent
+WORKERS = HERE / "workers"
 MULTIQ = Path(sys.executable).with_name("multiq")
 REPEATS = 5
 # The preset was tuned on seeds 100 to 123.
@@ -47,6 +48,23 @@ def peer_python(name: str) -> Path:
     return python
 
 
+def in_turns(commands: dict[str, list[object]]) -> dict[str, list[float]]:
+    """The µs that each worker reports. In turns, so that a slow minute falls on all alike."""
+    runs = {name: [] for name in commands}
+    for _ in range(REPEATS):
+        for name, command in commands.items():
+            runs[name].append(1e6 * float(output(*command)))
+    return runs
+
+
+def show(title: str, runs: dict[str, list[float]]) -> None:
+    first = statistics.median(next(iter(runs.values())))
+    print(f"\n{title}\n{'':28}{'µs':>8}{'range':>20}{'÷ first':>10}{'− first':>10}")
+    for name, times in runs.items():
+        median, spread = statistics.median(times), f"{min(times):.1f} to {max(times):.1f}"
+        print(f"{name:28}{median:>8.1f}{spread:>20}{median / first:>10.2f}{median - first:>10.1f}")
+
+
 def step() -> None:
     pythons = {"multiq": sys.executable, "rejax": peer_python("rejax"), "sb3": peer_python("sb3")}
     sizes = {
@@ -54,18 +72,51 @@ def step() -> None:
         "rejax": (100, 1_000, 10_000, 100_000),
         "sb3": (100_000,),
     }
-    runs = {(name, size): [] for name in sizes for size in sizes[name]}
-    # In turns, so that a slow minute on the machine falls on all alike.
-    for _ in range(REPEATS):
-        for (name, size), times in runs.items():
-            worker = HERE / "workers" / f"{name}_step.py"
-            times.append(1e6 * float(output(pythons[name], worker, size)))
-    ours = statistics.median(runs["multiq", 1_000])
-    print("\nCartPole: 64 × 64, batches of 32, one copy, one update per step")
-    print(f"{'':8}{'buffer':>10}{'µs/step':>10}{'range':>18}{'÷ multiq at 1,000':>20}")
-    for (name, size), times in runs.items():
-        median, spread = statistics.median(times), f"{min(times):.1f} to {max(times):.1f}"
-        print(f"{name:8}{size:>10,}{median:>10.1f}{spread:>18}{median / ours:>20.2f}")
+    commands = {
+        f"{name}, {size:,}": [pythons[name], WORKERS / f"{name}_step.py", size]
+        for name in sizes
+        for size in sizes[name]
+    }
+    show("CartPole: 64 × 64, batches of 32, one copy, one update per step", in_turns(commands))
+
+
+def buffer() -> None:
+    worker = WORKERS / "buffer_cycle.py"
+    commands = {"cpprb": [peer_python("cpprb"), worker, "cpprb"]} | {
+        f"multiq, {sampling}": [sys.executable, worker, sampling]
+        for sampling in ("proportional", "ranked")
+    }
+    show("500,000 items: add one, sample 32, update their priorities", in_turns(commands))
+
+
+def methods() -> None:
+    changes = {
+        "as it is (ranked)": {},
+        "uniform": {"replay.sampling": "uniform"},
+        "proportional": {"replay.sampling": "proportional"},
+        "multi, three members": {"learning.rule": "multi", "learning.members": 3},
+    }
+    commands = {
+        name: [sys.executable, WORKERS / "survey_step.py", json.dumps(settings)]
+        for name, settings in changes.items()
+    }
+    show("A step of survey-flappy with a full buffer", in_turns(commands))
+
+
+def survey() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        command = [MULTIQ, "train", "survey-flappy", "--out", folder]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"{command} failed")
+        score = json.loads(Path(folder, "result.json").read_text())["mean_score"]
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(
+        f"\nmultiq train survey-flappy: {(time.perf_counter() - began) / 60:.1f} minutes, "
+        f"at most {peak / 1e9:.2f} GB, {score:.2f} pipes"
+    )
 
 
 def flappy() -> None:
@@ -97,13 +148,13 @@ def calls() -> None:
             name: statistics.median(seconds(MULTIQ, *arguments) for _ in range(REPEATS))
             for name, arguments in commands.items()
         }
-        timings |= json.loads(output(sys.executable, HERE / "workers" / "multiq_calls.py", folder))
+        timings |= json.loads(output(sys.executable, WORKERS / "multiq_calls.py", folder))
     for name, taken in timings.items():
         print(f"{name:34}{1e3 * taken:>12.3f} ms")
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (step, flappy, calls)}
+    parts = {part.__name__: part for part in (step, flappy, calls, buffer, methods, survey)}
     chosen = sys.argv[1:] or list(parts)
     if not set(chosen) <= parts.keys():
         sys.exit(f"Choose from: {', '.join(parts)}")

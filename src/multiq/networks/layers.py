@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from multiq.networks.products import affine, affine_by_rows, column_sums, row_means
-from multiq.replay.indexing import once
 
 Batch = Float[Array, "batch width"]
 Parameter = Array | np.ndarray
@@ -87,4 +86,4 @@ def relu(x: Batch) -> Batch:
 
 
 # The slope as arithmetic: JAX 0.10 compiles the usual `where` to a branch for each element.
-relu.defvjp(lambda x: (relu(x),) * 2, lambda y, dy: (once(dy * jnp.minimum(jnp.ceil(y), 1)),))
+relu.defvjp(lambda x: (relu(x),) * 2, lambda y, dy: (dy * jnp.minimum(jnp.ceil(y), 1),))

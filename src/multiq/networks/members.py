@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from multiq.config.schema import Settings
 from multiq.envs.spaces import Spaces
 from multiq.networks.q_network import Inputs, QNetwork
+from multiq.replay.indexing import once
 
 # Up to this many members each get their own code, which a CPU runs quicker than batched products.
 MOST_UNROLLED = 4
@@ -40,6 +41,9 @@ def member_values(
     def values(network: QNetwork) -> Array:
         return network(x, every_frame)
 
+    if chosen is None and x.shape[1] == 1 and len(members.head.layer.bias) > 1:
+        # For one observation, copying a member out would take as long as its products.
+        return jax.vmap(values)(members)
     if chosen is None:
         return for_each_member(values, members)
     if len(chosen) > MOST_UNROLLED:
@@ -52,7 +56,9 @@ def only(members: PyTree, index: Int[Array, ""] | None) -> PyTree:
     if index is None:
         return members
     return jax.tree.map(
-        lambda array: jax.lax.dynamic_slice_in_dim(array, index, 1, allow_negative_indices=False),
+        lambda array: once(
+            jax.lax.dynamic_slice_in_dim(array, index, 1, allow_negative_indices=False)
+        ),
         members,
     )
 

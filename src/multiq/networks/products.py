@@ -20,7 +20,9 @@ SMALL = 128 * 128
 # Larger ones call a library, at a fixed cost, and keep JAX 0.12 from making the loop one kernel.
 SLAB, INLINE_SIDE = 32, 128
 # Up to this inner dimension, a product is quicker written out, where it fuses with what follows.
-THIN = 4
+THIN = 8
+# Up to this many outputs, a product for each is quicker than one that is too narrow to vectorise.
+FEW_OUTPUTS = 4
 # Up to this inner dimension, the library's fixed cost is most of a product's.
 NARROW = 16
 
@@ -41,7 +43,8 @@ def transposed_times(
         return reduce(jnp.add, slabs)
     if rows <= SLAB or rows % SLAB or max(rows, *right.shape) > INLINE_SIDE:
         return transposed(left) @ right
-    return jnp.concatenate([transposed(part) @ right for part in jnp.split(left, rows // SLAB, 1)])
+    slabs = left.reshape(batch, -1, SLAB).transpose(1, 2, 0)
+    return (slabs @ jnp.broadcast_to(right, (len(slabs), *right.shape))).reshape(rows, -1)
 
 
 def times(
@@ -50,9 +53,6 @@ def times(
     if len(right) <= THIN:
         left = once(left)
         return reduce(jnp.add, (left[:, k, None] * right[k] for k in range(len(right))))
-    if len(right) <= NARROW and len(left) > SLAB and len(left) % SLAB == 0:
-        slabs = _slabs(left)
-        return (slabs @ jnp.broadcast_to(right, (len(slabs), *right.shape))).reshape(len(left), -1)
     return left @ right
 
 
@@ -88,7 +88,8 @@ def affine(
     weight: Float[Array, "inputs outputs"],
     bias: Float[Array, "outputs"],
 ) -> Float[Array, "batch outputs"]:
-    return times(x, weight) + bias
+    y = times(x, weight) + bias
+    return once(y) if len(weight) <= THIN else y
 
 
 affine.defvjp(
@@ -104,6 +105,8 @@ def affine_by_rows(
     bias: Float[Array, "outputs"],
 ) -> Float[Array, "batch outputs"]:
     """`affine` with a row of weights for each output, which suits a layer with few of them."""
+    if len(weight) <= FEW_OUTPUTS:
+        return jnp.stack([x @ row for row in weight], axis=1) + bias
     return x @ transposed(weight) + bias
 
 
