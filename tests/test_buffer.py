@@ -95,6 +95,11 @@ def test_an_empty_buffer_can_be_saved():
     assert repr(ReplayBuffer.load("empty")) == "<ReplayBuffer: 0 of 5 items, ranked>"
 
 
+def test_a_buffer_stored_in_format_1_opens():
+    loaded = ReplayBuffer.load(ROOT / "tests/data/buffer-format-1.safetensors")
+    np.testing.assert_equal(used(loaded), used(filled("ranked")))
+
+
 def test_a_cut_file_is_named():
     filled("uniform").save("saved")
     Path("saved").write_bytes(Path("saved").read_bytes()[:-9])
@@ -126,6 +131,7 @@ FRAME = np.zeros((2, 2), np.uint8)
         (lambda b: ReplayBuffer(10**8, "ranked"), "to 16,000,000"),
         (lambda b: ReplayBuffer(5, alpha=-1), "alpha can't be -1"),
         (lambda b: ReplayBuffer(5, "rank"), "'ranked'"),
+        (lambda b: ReplayBuffer(10**9).add(x=np.zeros(10**4)), "need 80,000.0 GB"),
         (lambda b: ReplayBuffer(5).sample(1), "Add more first"),
         (lambda b: filled("without_replacement").sample(51), "51 items from 50"),
     ],

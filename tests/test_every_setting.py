@@ -14,7 +14,7 @@ from multiq.config.validation import dotted
 from multiq.runs.reading import StoredRun
 from multiq.runs.writing import RunWriter
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
+pytestmark = [pytest.mark.combinations, pytest.mark.usefixtures("quick_compiling")]
 
 BASE = dotted(TINY) | {
     "env.id": "support:Walk",

@@ -118,6 +118,7 @@ def test_a_refusal_names_a_setting_to_change(pair):
         validate(plainest | dict(pair))
 
 
+@pytest.mark.combinations
 @pytest.mark.usefixtures("quick_compiling")
 @pytest.mark.parametrize("row", ROWS, ids=map(str, range(len(ROWS))))
 def test_it_trains_without_copying_replay(row):

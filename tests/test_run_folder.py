@@ -13,6 +13,8 @@ from support import ROOT, SHORT, Countdown, Masked, assert_same_arrays
 
 import multiq
 from multiq import DivergenceError, UsageError
+from multiq.replay.samplers import make_sampler
+from multiq.replay.storage import KIND, Replay
 from multiq.runs import files
 from multiq.runs.manifest import Snapshot, thinned
 from multiq.runs.reading import StoredRun
@@ -248,3 +250,30 @@ def test_a_run_stored_in_format_1_opens_and_resumes():
     assert agent.metrics["step"].tolist() == [200, 400]
     multiq.resume("run", steps=800, quiet=True)
     assert StoredRun("run").rows()[-1].updates == (800 - 100) // 3
+    assert StoredRun("run").manifest.format_version == files.FORMAT_VERSION
+    measured = ~np.isnan(multiq.load("run").metrics["overestimation"])
+    assert measured.tolist() == [False, False, True, True]
+
+
+@pytest.mark.usefixtures("quick_compiling")
+@pytest.mark.parametrize(
+    ("sampling", "values"),
+    [("proportional", [0.3123807, -0.3055739]), ("ranked", [-0.1480035, -0.1481809])],
+)
+def test_a_run_stored_in_format_2_opens_and_resumes(sampling, values):
+    shutil.copytree(ROOT / f"tests/data/run-format-2-{sampling}", "run")
+    np.testing.assert_allclose(multiq.load("run", "last").q_values(OBSERVATION), values, 1e-5)
+    multiq.resume("run", steps=440, quiet=True)
+
+    # The priorities from before and since must make one tree, of the slots that hold a step.
+    run, sampler = StoredRun("run"), make_sampler(sampling, 4, 75, 0.6)
+    tree = jax.numpy.asarray(run.arrays(run.manifest.state)["learner.memory.priorities.tree"])
+    bits = np.random.default_rng(0).integers(2**32, size=(10**5, sampler.words), dtype=np.uint32)
+    drawn = set(jax.jit(sampler.draw)(tree, bits)[0].tolist())
+    segments = [run.arrays(segment.file) for segment in run.manifest.replay]
+    layout = {name: np.zeros((300, *a.shape[1:]), a.dtype) for name, a in segments[0].items()}
+    observations = tuple(layout[f"observations.{part}"] for part in range(3))
+    replay = run.replay(Replay(observations, layout["steps"], np.zeros(4, np.int32)))
+    steps = set(np.flatnonzero(replay.steps[:, KIND]).tolist())
+    assert drawn <= steps
+    assert len(drawn) > 0.95 * len(steps)

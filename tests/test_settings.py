@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import multiq
 from multiq import UsageError
 from multiq.config.sources import parse_assignments, resolve
-from multiq.config.validation import changed
+from multiq.config.validation import as_dotted, changed
 
 
 def write(name, text, encoding="utf-8"):
@@ -23,6 +23,40 @@ def write(name, text, encoding="utf-8"):
 def test_every_preset_is_valid_and_described(name):
     assert resolve(name, {}).env.id
     assert multiq.presets()[name].endswith(".")
+
+
+def test_survey_flappy_is_the_surveys_table_1():
+    table = {
+        "batch norm: false": {"network.normalization": "none"},
+        "bellman gamma: 0.99": {"learning.gamma": 0.99, "learning.n_step": 1},
+        "beta replay buffer: true": {"replay.importance_weights": True},
+        "cumulative reward: true": {"learning.boost": True},
+        "diff. states: false": {"network.differences": False},
+        "dropout: 0.0": {"network.dropout": 0},
+        "dueling arch.: false": {"network.dueling": False},
+        "epsilon start-end: 1e-3 - 1e-6": {"exploration.start": 1e-3, "exploration.end": 1e-6},
+        "epsilon stuck: false": {"exploration.stuck_steps": 0},
+        "extra frame reward: 1e-5": {"shaping.step_reward": 1e-5},
+        "frames back: 5": {"network.history": 5},
+        "frames before: 5e4": {"learning.warmup": 50_000},
+        "grad clip.: 0.0": {"learning.gradient_clip": 0},
+        "mini-batch: 32": {"learning.batch_size": 32},
+        "model: 1 states to n actions": {"learning.frames": "last"},
+        "offline prebatch: false": {"replay.prebatch": False},
+        "online: false": {"learning.after": "episode", "env.copies": 1},
+        "optimizer: rmsprop": {"learning.optimizer": "rmsprop", "learning.learning_rate": 1e-5},
+        "priority replay buffer: ranked": {"replay.sampling": "ranked"},
+        "reg.: none": {"learning.l1": 0, "learning.l2": 0},
+        "replay buffer: 5e5": {"replay.capacity": 500_000},
+        "rnn: relu": {"network.recurrence": "relu"},
+        "sarsa: false": {"learning.rule": "max"},
+        "state prev. act. reward: false": {"network.previous_step": False},
+        "target network alpha: 1.0": {"learning.target_blend": 1},
+        "terminal reward: -1e3": {"shaping.terminal_reward": -1_000},
+    }
+    preset = as_dotted(resolve("survey-flappy", {}))
+    assert {row: {key: preset[key] for key in keys} for row, keys in table.items()} == table
+    assert (preset["steps"], preset["learning.final_rate_share"]) == (10**7, 1)
 
 
 def test_every_setting_is_described():

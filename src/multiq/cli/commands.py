@@ -92,7 +92,14 @@ def evaluate(
     """Score a run's agent on fresh episodes."""
     chosen = _values(episodes=episodes, seed=seed, checkpoint=checkpoint)
     result = multiq.evaluate(folder, trust=trust, **chosen)
-    print(result.as_json() if as_json else f"Mean score: {result}")
+    if as_json:
+        print(result.as_json())
+    else:
+        print(f"Mean score: {result}")
+        print(
+            f"Overestimation: {result.overestimation:.4g} (a mean Q-value of "
+            f"{result.predicted_q:.4g}, where {result.real_return:.4g} followed)"
+        )
 
 
 @app.command()

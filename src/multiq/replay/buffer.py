@@ -134,11 +134,8 @@ class ReplayBuffer:
                 if fields["version"] > FORMAT_VERSION:
                     raise ValueError(f"{path} is from a newer multiq. Upgrade multiq.")
                 buffer = cls(**fields["arguments"])
-                for name in fields["names"]:
-                    saved = file.get_tensor(f"data.{name}")
-                    column = np.zeros((buffer.capacity, *saved.shape[1:]), saved.dtype)
-                    column[: len(saved)] = saved
-                    buffer._columns.arrays[name] = column
+                if saved := {name: file.get_tensor(f"data.{name}") for name in fields["names"]}:
+                    buffer._columns.write(np.arange(min(fields["added"], buffer.capacity)), saved)
                 errors = file.get_tensor("errors")
         except (safetensors.SafetensorError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is damaged, or not a saved ReplayBuffer.") from error

@@ -1,9 +1,11 @@
 """Named NumPy arrays that are filled a row at a time. No value is ever cut to fit."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
@@ -43,11 +45,21 @@ class Columns:
                 return False
         return True
 
-    def _made_to_fit(self, given: Arrays, axes: int) -> Arrays:
-        arrays = self.arrays or {
-            name: np.zeros((self.capacity, *value.shape[axes:]), _numeric(name, value))
-            for name, value in given.items()
+    def _empty(self, given: Arrays, axes: int) -> Arrays:
+        layouts = {name: (v.shape[axes:], _numeric(name, v)) for name, v in given.items()}
+        item = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layouts.values())
+        # The system would hand out the pages only as they fill, and kill the process hours later.
+        if self.capacity * item > (free := psutil.virtual_memory().available):
+            raise ValueError(
+                f"{self.capacity:,} items of {item:,} bytes need {self.capacity * item / 1e9:,.1f} "
+                f"GB, but {free / 1e9:,.1f} GB is free. Lower the capacity."
+            )
+        return {
+            n: np.zeros((self.capacity, *shape), dtype) for n, (shape, dtype) in layouts.items()
         }
+
+    def _made_to_fit(self, given: Arrays, axes: int) -> Arrays:
+        arrays = self.arrays or self._empty(given, axes)
         if not given or given.keys() != arrays.keys():
             expected = ", ".join(arrays) or "at least one named array"
             raise ValueError(f"Got {', '.join(given) or 'nothing'}, but an item has {expected}.")

@@ -53,10 +53,15 @@ def fraction(words: UInt32[Array, "*shape"]) -> Float[Array, "*shape"]:
     return (words >> 8).astype(jnp.int32) * np.float32(2.0**-24)
 
 
+def exact_product(left: Array | np.ndarray, right: Array | np.ndarray) -> Array:
+    """In full float32, where a GPU would otherwise round the factors to ten bits."""
+    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+
+
 def sums_before(weights: Float[Array, "*lines width"]) -> Float[Array, "*lines width"]:
     """A running sum that leaves each entry itself out. As a product, which XLA is quickest at."""
     earlier = np.triu(np.ones((weights.shape[-1],) * 2, np.float32), 1)
-    return jnp.matmul(weights, earlier, precision=jax.lax.Precision.HIGHEST)
+    return exact_product(weights, earlier)
 
 
 def last_true(lines: Bool[Array, "batch width"]) -> Int[Array, "batch"]:

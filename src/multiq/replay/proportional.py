@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from multiq.replay.indexing import always_once, pick, put, take
+from multiq.replay.indexing import always_once, exact_product, pick, put, take
 
 TIER_BITS = 4
 WIDTH = 1 << TIER_BITS
@@ -59,6 +59,8 @@ class Proportional:
         )
         for below, start in zip(self.tier_starts, self.tier_starts[1:], strict=False):
             rows = rows >> TIER_BITS
-            sums = take(tree.reshape(-1, WIDTH), below + rows) @ np.ones(WIDTH, np.float32)
+            sums = exact_product(
+                take(tree.reshape(-1, WIDTH), below + rows), np.ones(WIDTH, np.float32)
+            )
             tree = put(tree, start * WIDTH + rows, sums)
         return tree

@@ -6,6 +6,7 @@ it, and walks down that level's tree to one of its rows. Nothing is ever sorted.
 """
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,25 +25,36 @@ LEAF, WIDTH = 1 << LEAF_BITS, 1 << TIER_BITS
 MAX_ROWS = 16_000_000
 
 
+class Tier(NamedTuple):
+    """A part of the state. A level and a row have its entry level·stretches + row / 2^row_bits."""
+
+    start: int
+    stretches: int
+    row_bits: int
+    shared_bits: int
+    """Small entries share an integer, 2^shared_bits to each."""
+
+
 class Ranked:
     """The state is one array of integers, so that a change is one scatter.
 
-    It holds each row's level, and then each tier's counts, by level and stretch. The last tier's
-    one stretch is the whole buffer. The first has many small counts, so four share an integer.
+    It holds each row's level, and then the counts of each tier of the trees. The last tier's one
+    stretch is the whole buffer.
     """
 
     def __init__(self, rows: int, alpha: float) -> None:
         self.law = PowerLaw(alpha)
-        self.stretches: list[int] = []
-        needed = math.ceil(rows / LEAF)
-        while needed > 1 or not self.stretches:
-            needed = math.ceil(needed / WIDTH)
-            self.stretches.append(needed * WIDTH)
-        self.stretches.append(1)
-        first, *others = self.stretches
-        sizes = [first * LEAF, LEVELS * first // 4, *(LEVELS * count for count in others)]
-        *self.starts, self.size = np.cumsum(sizes).tolist()
-        self.words = len(self.stretches) + 1
+        self.tiers = [Tier(0, 0, 0, 1)]
+        # Everything is a multiple of LEVELS long, so that lines can be read whole.
+        self.size, row_bits = LEVELS * math.ceil(rows / 2 / LEVELS), LEAF_BITS
+        while self.tiers[-1].stretches != 1:
+            needed, is_first = math.ceil(rows / 2**row_bits), row_bits == LEAF_BITS
+            width = WIDTH if is_first else min(1 << (needed - 1).bit_length(), WIDTH)
+            tier = Tier(self.size, math.ceil(needed / width) * width, row_bits, 2 * is_first)
+            self.tiers.append(tier)
+            self.size += LEVELS * tier.stretches >> tier.shared_bits
+            row_bits += TIER_BITS
+        self.words = len(self.tiers)
 
     def create(self) -> Int[Array, "size"]:
         return jnp.zeros(self.size, jnp.int32)
@@ -51,24 +63,21 @@ class Ranked:
         self, tree: Int[Array, "size"], bits: UInt32[Array, "batch words"]
     ) -> tuple[Int[Array, "batch"], Float[Array, "batch"]]:
         """Rows, and the logarithms of their chances up to a constant."""
-
-        def lines(first: Array, width: int) -> Array:
-            return take(tree.reshape(-1, width), first >> (width.bit_length() - 1))
-
-        level, log_chance = self._draw_levels(
-            always_once(tree[-LEVELS:].astype(jnp.float32)), bits[:, 0]
-        )
+        totals = always_once(tree[-LEVELS:].astype(jnp.float32))
+        level, log_chance = self._draw_levels(totals, bits[:, 0])
         index = jnp.zeros(len(bits), jnp.int32)
-        for tier in reversed(range(len(self.stretches) - 1)):
-            first = level * self.stretches[tier] + index * WIDTH
-            if tier:
-                counts = lines(self.starts[tier] + first, WIDTH)
-            else:
-                packed = lines(self.starts[0] + (first >> 2), WIDTH // 4)
-                counts = packed.view(jnp.uint8)
-            index = index * WIDTH + pick(counts.astype(jnp.float32), bits[:, 2 + tier])
-        matches = always_once(lines(index * LEAF, LEAF)) == level[:, None]
-        return always_once(index * LEAF + _any_true(matches, bits[:, 1])), log_chance
+        for word, tier in enumerate(reversed(self.tiers[1:-1]), 2):
+            width = min(tier.stretches, WIDTH)
+            integers = width >> tier.shared_bits
+            line = tier.start // integers + level * (tier.stretches // width) + index
+            counts = take(tree.reshape(-1, integers), line)
+            counts = counts.view(jnp.uint8) if tier.shared_bits else counts
+            index = index * width + pick(counts.astype(jnp.float32), bits[:, word])
+
+        pairs, level = always_once(take(tree.reshape(-1, LEAF // 2), index)), level[:, None]
+        flags = ((pairs & 0xFFFF) == level) + 2 * ((pairs >> 16) == level)
+        matches = (flags.astype(jnp.uint32) << jnp.arange(0, LEAF, 2, jnp.uint32)).sum(axis=1)
+        return always_once(index * LEAF + _any_set_bit(matches, bits[:, 1])), log_chance
 
     def assign(
         self,
@@ -80,20 +89,19 @@ class Ranked:
         """Set the wanted rows, which must all differ. A negative error takes its row out."""
         exponent_and_3_bits = jax.lax.bitcast_convert_type(jnp.abs(errors), jnp.int32) >> 20
         level = jnp.clip(BITS_OF_LEVEL_0 - exponent_and_3_bits, ABSENT + 1, LEVELS - 1)
-        old = take(tree, rows)
+        old = (take(tree, rows >> 1) >> 16 * (rows & 1)) & 0xFFFF
         new = jnp.where(wanted, jnp.where(errors >= 0, level, ABSENT), old)
-
         levels = always_once(jnp.stack([old, always_once(new)]))
-        change = jnp.where(levels == ABSENT, 0, np.array([[-1], [1]], np.int32))
-        places, changes = [rows[None]], [levels[1:] - levels[:1]]
-        for tier, (start, stretches) in enumerate(zip(self.starts, self.stretches, strict=True)):
-            place = levels * stretches + (rows >> (LEAF_BITS + tier * TIER_BITS))
-            places.append(start + (place if tier else place >> 2))
-            changes.append(change if tier else change << 8 * (place & 3))
-        at, by = (
-            always_once(jnp.concatenate([*map(always_once, parts)])) for parts in (places, changes)
+
+        # The axes are the tiers, then the old level that is taken off and the new, then the rows.
+        start, stretches, row_bits, shared_bits = np.array(self.tiers, np.int32).T[..., None, None]
+        entry = levels * stretches + (rows >> row_bits)
+        signs = np.array([[-1], [1]], np.int32)
+        amount = jnp.where(stretches == 0, levels, levels != ABSENT) * signs
+        amount <<= (entry & ((1 << shared_bits) - 1)) * (32 >> shared_bits)
+        return tree.at[always_once(start + (entry >> shared_bits))].add(
+            always_once(amount), mode="promise_in_bounds", wrap_negative_indices=False
         )
-        return tree.at[at].add(by, mode="promise_in_bounds", wrap_negative_indices=False)
 
     def _draw_levels(
         self, totals: Float[Array, "levels"], words: UInt32[Array, "batch"]
@@ -115,10 +123,11 @@ class Ranked:
         return level, jnp.log(self.law.total(before, before + tied.astype(jnp.int32)) / tied)
 
 
-def _any_true(flags: Bool[Array, "batch 32"], words: UInt32[Array, "batch"]) -> Int[Array, "batch"]:
-    """One of each line's true columns, evenly: a binary search in the line as one integer."""
+def _any_set_bit(
+    line: UInt32[Array, "batch"], words: UInt32[Array, "batch"]
+) -> Int[Array, "batch"]:
+    """The place of one of each integer's ones, evenly, by a binary search."""
     count = jax.lax.population_count
-    line = jnp.where(flags, np.uint32(1) << jnp.arange(LEAF, dtype=jnp.uint32), 0).sum(axis=1)
     skipped = (fraction(words) * count(line)).astype(jnp.uint32)
     column = jnp.zeros_like(line)
     for bit in reversed(range(LEAF_BITS)):

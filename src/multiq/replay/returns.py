@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from multiq.replay.indexing import put, take
+from multiq.replay.indexing import exact_product, put, take
 from multiq.replay.storage import REWARD, Replay, Steps
 
 # Steps that are summed in one product.
@@ -51,7 +51,7 @@ def write(
             positions = stop - 1 - back
             rows = copy * slots + jax.lax.rem(jnp.maximum(positions, first), slots)
             rewards = take(replay.steps, rows)[:, REWARD]
-            sums = jnp.matmul(discounts, rewards) + discounts_after * following
+            sums = exact_product(discounts, rewards) + discounts_after * following
             values = put(values, jnp.where(positions >= first, rows, len(values)), sums)
             return values, stop - CHUNK, sums[-1]
 
