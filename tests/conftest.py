@@ -13,11 +13,12 @@ def _shared_compilations(tmp_path_factory):
     import jax
 
     options = {
-        # On a GPU, products are otherwise too coarse to compare with values worked by hand.
-        "jax_default_matmul_precision": "highest",
         "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
         "jax_persistent_cache_min_compile_time_secs": 0.2,
     }
+    if jax.default_backend() != "cpu":
+        # Products are otherwise too coarse to compare with values worked by hand.
+        options["jax_default_matmul_precision"] = "highest"
     for name, value in options.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)

@@ -1,12 +1,17 @@
 """The manual's code runs, its links lead somewhere, and its reference matches the schema."""
 
+import math
 import re
+import runpy
 import sys
 import types
 from pathlib import Path
 
+import jax.numpy as jnp
 import pytest
 from support import ROOT
+
+import multiq
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -47,6 +52,26 @@ def test_the_page_on_training_runs(monkeypatch):
 def test_the_page_on_flappy_bird_runs(monkeypatch):
     script = run_page(ROOT / "docs/flappy-bird.md", monkeypatch)
     assert script.picture.shape == (512, 288, 3)
+
+
+def test_the_page_on_methods_trains_with_a_rule_of_its_own(monkeypatch):
+    script = run_page(ROOT / "docs/methods.md", monkeypatch)
+    assert script.agent.settings.learning.rule.endswith("mine.py:soft")
+    assert script.agent.metrics["loss"][-1] > 0
+    at = types.SimpleNamespace(target=jnp.array([0, jnp.log(3.0), -jnp.inf]))
+    assert float(runpy.run_path("mine.py")["soft"](at)) == pytest.approx(math.log(2))
+
+
+def test_the_page_on_the_buffer_runs(monkeypatch):
+    script = run_page(ROOT / "docs/replay-buffer.md", monkeypatch)
+    assert (len(script.buffer), script.batch.data["observation"].shape) == (9, (32, 4))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_setting_that_a_page_names_exists(page):
+    sections = "env|network|learning|shaping|exploration|replay|evaluation|output"
+    named = set(re.findall(rf"`((?:{sections})\.\w+)[`. ]", page.read_text()))
+    assert named <= multiq.settings().keys()
 
 
 def test_the_settings_page_is_current(cli):

@@ -27,7 +27,7 @@ def chances(sampling, errors, alpha):
     else:
         fraction, exponent = np.frexp(np.clip(errors[held], 2.0**-32, 2.0**32))
         levels = -(8 * exponent + np.floor(16 * fraction))
-        first, last = rankdata(levels, "min"), rankdata(levels, "max")
+        first, last = (rankdata(levels, end).astype(int) for end in ("min", "max"))
         totals = np.cumsum([0, *np.arange(1.0, len(levels) + 1) ** -alpha])
         masses[held] = (totals[last] - totals[first - 1]) / (last - first + 1)
     return masses / masses.sum()

@@ -7,7 +7,7 @@ import numpy as np
 
 import multiq
 
-FULL, INTERVAL, INTERVALS = 500_000, 10_000, 10
+FULL, INTERVAL, INTERVALS = 500_000, 5_000, 9
 
 agent = multiq.train(
     "survey-flappy",

@@ -1,6 +1,6 @@
 """Gathers, scatters and searches that the store and the samplers share."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -54,8 +54,9 @@ def fraction(words: UInt32[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 
 def exact_product(left: Array | np.ndarray, right: Array | np.ndarray) -> Array:
-    """In full float32, where a GPU would otherwise round the factors to ten bits."""
-    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+    """In full float32. A GPU must be asked for that, and asking makes JAX 0.12 slow on a CPU."""
+    precise = partial(jnp.matmul, precision="highest")
+    return jax.lax.platform_dependent(left, right, cpu=jnp.matmul, default=precise)
 
 
 def sums_before(weights: Float[Array, "*lines width"]) -> Float[Array, "*lines width"]:
