@@ -123,6 +123,18 @@ class Tabular:
         return reached, reached, self.rewards[state, action], following < 0, False, {}
 
 
+class Coin:
+    """Pays 1 a step, and ends on the toss of a coin."""
+
+    observation_space = action_space = spaces.Discrete(1)
+
+    def reset(self, key):
+        return 0, 0
+
+    def step(self, state, action, key):
+        return 0, 0, 1, jax.random.bernoulli(key, 0.5), False, {}
+
+
 class Masked:
     """One state. Action 0 pays 1, action 1 pays nothing, and action 2 is illegal and pays 100."""
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support import CONVERGING, SHORT, Tabular, start
+from support import CONVERGING, SHORT, Coin, Tabular, start
 
 import multiq
 from multiq.replay import windows
@@ -59,15 +59,6 @@ def test_a_cue_is_remembered_as_far_as_the_history_reaches(settings, last):
 
 
 def test_training_every_frame_does_not_favour_steps_that_were_survived():
-    class Coin:
-        observation_space = action_space = spaces.Discrete(1)
-
-        def reset(self, key):
-            return 0, 0
-
-        def step(self, state, action, key):
-            return 0, 0, 1, jax.random.bernoulli(key, 0.5), False, {}
-
     settings = {
         "network": {"history": 4, "recurrence": "relu"},
         "learning.frames": "every",

@@ -1,10 +1,8 @@
 """Whole runs on environments whose Q-values can be derived."""
 
-import jax
 import numpy as np
 import pytest
-from gymnasium import spaces
-from support import CONVERGING, Masked, Tabular, learned
+from support import CONVERGING, Coin, Masked, Tabular, learned
 
 import multiq
 
@@ -60,15 +58,6 @@ def test_n_step_returns_sum_the_rewards_of_the_actions_really_taken():
 
 
 def test_random_endings_give_the_expected_value():
-    class Coin:
-        observation_space = action_space = spaces.Discrete(1)
-
-        def reset(self, key):
-            return 0, 0
-
-        def step(self, state, action, key):
-            return 0, 0, 1, jax.random.bernoulli(key, 0.5), False, {}
-
     values = learned(Coin(), {"replay.capacity": 40_000})
     np.testing.assert_allclose(values, 1 / (1 - 0.9 * 0.5), atol=0.04)
 

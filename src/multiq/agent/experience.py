@@ -34,17 +34,12 @@ class Experience:
         """Random words that each draw needs."""
 
     def create(self, first_observations: Observation) -> Memory:
-        replay, sampler = (
-            storage.create(first_observations, self.settings.replay.capacity),
-            self.sampler,
-        )
-        return Memory(
-            replay,
-            priorities.create(sampler, len(replay.steps), self.settings.replay.prebatch)
-            if isinstance(sampler, Prioritised)
-            else None,
-            returns.create(replay) if self.settings.learning.boost else None,
-        )
+        replay, ranking = storage.create(first_observations, self.settings.replay.capacity), None
+        if isinstance(self.sampler, Prioritised):
+            prebatch = self.settings.replay.prebatch
+            ranking = priorities.create(self.sampler, len(replay.steps), prebatch)
+        ends = returns.create(replay) if self.settings.learning.boost else None
+        return Memory(replay, ranking, ends)
 
     def store(self, memory: Memory, steps: Steps, value: Callable[[History], Array]) -> Memory:
         """`value` gives the worth of a cut episode's last history."""
@@ -79,10 +74,9 @@ class Experience:
             read = windows.read(replay, rows, n, frames)
         else:
             read = windows.read_sequences(replay, rows, n, frames, self.items_per_draw, bits[:, -1])
-        ends = (
-            None if memory.returns is None else returns.read(memory.returns, replay, read.first_row)
-        )
-        return rows, Batch(read, weights, ends)
+        if memory.returns is None:
+            return rows, Batch(read, weights)
+        return rows, Batch(read, weights, returns.read(memory.returns, replay, read.first_row))
 
     def reprioritise(
         self, memory: Memory, rows: Int[Array, "batch"], batch: Batch, errors: Float[Array, "items"]

@@ -23,7 +23,7 @@ SLAB, INLINE_SIDE = 32, 128
 THIN = 8
 # Up to this many outputs, a product for each is quicker than one that is too narrow to vectorise.
 FEW_OUTPUTS = 4
-# Up to this inner dimension, the library's fixed cost is most of a product's.
+# A gradient of up to this many rows is quicker summed over slabs of the batch than by the library.
 NARROW = 16
 
 

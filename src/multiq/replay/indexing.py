@@ -1,4 +1,4 @@
-"""Gathers, scatters and searches that the store and the samplers share."""
+"""Gathers, scatters and searches, in the forms that XLA is quick at."""
 
 from functools import partial, reduce
 
