@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from multiq.config.catalogue import presets, settings
     from multiq.envs.interface import JaxEnv
     from multiq.training.api import evaluate, resume, train
-    from multiq.training.evaluation import Evaluation
+    from multiq.training.results import Evaluation
     from multiq.training.trained import Agent, load
 
 __version__ = "0.1.0"
@@ -35,7 +35,7 @@ __all__ = [
 # Imported on first use: JAX takes a second to load, and `multiq --help` has no need of it.
 _HOMES = {
     "Agent": "training.trained",
-    "Evaluation": "training.evaluation",
+    "Evaluation": "training.results",
     "JaxEnv": "envs.interface",
     "Next": "agent.rules",
     "evaluate": "training.api",

@@ -6,22 +6,35 @@ from typing import Any
 import jax
 
 from multiq.config.schema import Settings
+from multiq.networks.eyes import may_convolve
 from multiq.replay.cpu import KEEP_BARRIERS, ONE_THREAD, SMALL_ARRAYS, private_cpu
 
 # From this many units, XLA's library fusions are worth their set-up.
 WIDE = 512
 
 
-def device(threads: int) -> Any:
-    """The accelerator if JAX has one, and otherwise a CPU with exactly this many threads."""
-    return private_cpu(threads) if jax.default_backend() == "cpu" else jax.local_devices()[0]
+def device(settings: Settings, *, acting: bool = False) -> Any:
+    """The accelerator if JAX has one, and otherwise a CPU with exactly `threads` threads.
+
+    Acting beside the learner takes another CPU, so that neither waits for the other's threads.
+    """
+    if jax.default_backend() != "cpu":
+        return jax.local_devices()[0]
+    return private_cpu(1, "acting") if acting else private_cpu(settings.threads)
 
 
-def compile_for(settings: Settings, function: Callable[..., Any], **jit_arguments: Any) -> Any:
+def loops_in_python(settings: Settings) -> bool:
+    """On a CPU, XLA runs a convolution ten times slower inside a compiled loop."""
+    return may_convolve(settings.network) and device(settings).platform == "cpu"
+
+
+def compile_for(
+    settings: Settings, function: Callable[..., Any], *, acting: bool = False, **jit_arguments: Any
+) -> Any:
     """`jax.jit`, for a function that takes its arguments to the run's device and runs there."""
-    place = device(settings.threads)
+    place = device(settings, acting=acting)
     options: dict[str, Any] = dict(KEEP_BARRIERS) if place.platform == "cpu" else {}
-    if settings.threads == 1 and place.platform == "cpu":
+    if (acting or settings.threads == 1) and place.platform == "cpu":
         options |= ONE_THREAD
         if max(settings.network.hidden, default=0) < WIDE:
             options |= SMALL_ARRAYS

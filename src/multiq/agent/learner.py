@@ -17,9 +17,11 @@ from multiq.agent.targets import Batch, Targets
 from multiq.config.schema import Settings
 from multiq.envs.histories import History, Observation
 from multiq.envs.spaces import Spaces
+from multiq.networks.features import rescaled
 from multiq.networks.members import for_each_member, only, replaced
 from multiq.networks.q_network import QNetwork
 from multiq.networks.regularizers import Training, with_statistics
+from multiq.replay import storage
 from multiq.replay.hashing import spun
 from multiq.replay.indexing import fraction
 from multiq.replay.storage import Steps
@@ -34,6 +36,8 @@ class LearnerState(NamedTuple):
     discounts: Float[Array, "n_step+1"]
     """γ⁰ to γⁿ. Like `target_blend`, an argument of the compiled program and not a constant."""
     target_blend: Float[Array, ""]
+    discounted: Float[Array, "copies"] | None
+    """For a running scaling: each episode's training rewards so far, discounted back in time."""
 
 
 class Misses(NamedTuple):
@@ -42,6 +46,7 @@ class Misses(NamedTuple):
     losses: Float[Array, "items"]
     """Without importance weights or penalties, and 0 for an empty item."""
     errors: Float[Array, "items"]
+    """In the network's own units, so that priorities don't depend on the rewards' scale."""
 
 
 class Learner:
@@ -55,7 +60,7 @@ class Learner:
         self.optimizer = optimizers.OPTIMIZERS[self.learning.optimizer]()
 
     def initial_state(self, policy: Policy, first_observations: Observation) -> LearnerState:
-        learning = self.learning
+        learning, copies = self.learning, len(first_observations[0])
         return LearnerState(
             policy=policy,
             target=policy.network if learning.target_blend else None,
@@ -64,6 +69,7 @@ class Learner:
             updates=jnp.int32(0),
             discounts=jnp.array([learning.gamma**n for n in range(learning.n_step + 1)], "float32"),
             target_blend=jnp.float32(learning.target_blend),
+            discounted=policy.scaling.running and jnp.zeros(copies, jnp.float32),
         )
 
     def act(
@@ -77,6 +83,24 @@ class Learner:
         return epsilon_greedy(values, self.actor.legal(history), epsilon, bits)
 
     def store(self, state: LearnerState, steps: Steps) -> LearnerState:
+        if state.discounted is not None:
+            discounted = state.discounts[1] * state.discounted + steps.reward
+            scaling = rescaled(*self.actor, state.policy.scaling, steps.acts_on, discounted)
+            state = state._replace(
+                policy=state.policy._replace(scaling=scaling),
+                discounted=jnp.where(steps.ended, 0.0, discounted),
+            )
+        return self._remember(state, steps)
+
+    def cut_short(self, state: LearnerState, last: Steps, first: Observation) -> LearnerState:
+        """Begin new episodes, by storing the last steps over again as the ends of theirs."""
+        memory = state.memory._replace(replay=storage.rewound(state.memory.replay, last))
+        state = state._replace(
+            memory=memory, discounted=jax.tree.map(jnp.zeros_like, state.discounted)
+        )
+        return self._remember(state, last._replace(ended=jnp.ones_like(last.ended), acts_on=first))
+
+    def _remember(self, state: LearnerState, steps: Steps) -> LearnerState:
         def value(history: History) -> Array:
             return self.actor.q_values(state.policy, history).max(axis=1)
 
@@ -117,6 +141,8 @@ class Learner:
             )
             losses = jnp.where(batch.windows.length > 0, losses, 0.0)
             weighted = losses if batch.weights is None else losses * batch.weights
+            if inputs.unit is not None:
+                weighted, errors = weighted / inputs.unit / inputs.unit, errors / inputs.unit
             return weighted.mean(), (Misses(losses, errors), training.statistics)
 
         network = only(policy.network, learner)

@@ -1,17 +1,19 @@
-"""A run's rule and loss: built in, from the user's file or handed over, and tried before use."""
+"""A run's rule, loss and encoder: built in, from the user's file, or handed over."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 
 from multiq.agent.losses import LOSSES, Loss
 from multiq.agent.rules import RULES, Next, Rule
-from multiq.config.schema import LearningSettings
+from multiq.config.schema import ENCODERS, LearningSettings, NetworkSettings
 from multiq.config.users_code import check_importable, find_in, import_home, is_users_code
 from multiq.errors import UsageError, describe
+from multiq.networks.own_encoder import MakeEncoder
 
 
 class Method(NamedTuple):
@@ -45,11 +47,18 @@ def make_method(
     return method
 
 
+def find_encoder(network: NetworkSettings, handed: Any, trust: bool) -> MakeEncoder | None:
+    """None for a built-in one."""
+    if isinstance(handed, eqx.Module):
+        raise UsageError("encoder= takes the module's class, which multiq calls with a shape.")
+    return _find("encoder", network.encoder, dict.fromkeys(ENCODERS.choices), handed, trust)
+
+
 def _find(
     role: str, name: str, built_in: Mapping[str, Any], handed: Any, trust: bool
 ) -> Callable[..., Any]:
     if handed is not None and not callable(handed):
-        raise UsageError(f"{role}= takes a function. To name one, set learning.{role}.")
+        raise UsageError(f"{role}= takes a function. To name one, use the settings.")
     if not is_users_code(name):
         if handed is not None:
             raise UsageError(f"This run's {role} is the built-in {name!r}. Leave {role}= out.")

@@ -70,7 +70,7 @@ def step(
     """One member's new parameters and optimiser state."""
 
     def penalised(path: tuple[object, ...], slope: Array, parameter: Array) -> Array:
-        if path[-1] != jax.tree_util.GetAttrKey("weight"):
+        if not jax.tree_util.keystr(path, simple=True).endswith("weight"):
             return slope
         return slope + learning.l1 * jnp.sign(parameter) + 2 * learning.l2 * parameter
 

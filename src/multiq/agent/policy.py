@@ -10,9 +10,11 @@ from multiq.agent.randomness import Stream, bit_generator
 from multiq.config.schema import NetworkSettings, Settings
 from multiq.envs.histories import History
 from multiq.envs.spaces import Spaces
-from multiq.networks.features import Scaling, features
+from multiq.networks.features import Inputs, features
 from multiq.networks.members import create_members, member_values
-from multiq.networks.q_network import Inputs, QNetwork
+from multiq.networks.own_encoder import MakeEncoder
+from multiq.networks.q_network import QNetwork
+from multiq.networks.scaling import Scaling
 from multiq.replay.indexing import fraction
 
 Legal = Bool[Array, "items actions"] | None
@@ -38,7 +40,7 @@ class Actor(NamedTuple):
         if self.spaces.mask_part is None:
             return None
         masks = history[self.spaces.mask_part][-(self.network.history if every_frame else 1) :]
-        legal = masks.reshape(-1, self.spaces.action_count) != 0
+        legal = self.spaces.legal(masks.reshape(-1, *masks.shape[2:]))
         # An episode's last observation often allows nothing, but a cut one still needs a value.
         return legal | ~legal.any(axis=1, keepdims=True)
 
@@ -55,7 +57,7 @@ def masked(values: Array, legal: Legal) -> Array:
 def epsilon_greedy(
     values: Float[Array, "items actions"],
     legal: Legal,
-    epsilon: Float[Array, ""],
+    epsilon: Float[Array, "..."],
     bits: UInt32[Array, "items 2"],
 ) -> Int[Array, "items"]:
     """With probability ε, for each item on its own, an evenly drawn legal action."""
@@ -69,6 +71,8 @@ def epsilon_greedy(
     return jnp.where(fraction(bits[:, 0]) < epsilon, random_action, greedy)
 
 
-def untrained_policy(settings: Settings, spaces: Spaces, scaling: Scaling) -> Policy:
+def untrained_policy(
+    settings: Settings, spaces: Spaces, scaling: Scaling, encoder: MakeEncoder | None = None
+) -> Policy:
     rng = np.random.Generator(bit_generator(settings.seed, Stream.PARAMETERS))
-    return Policy(scaling, create_members(settings, spaces, rng))
+    return Policy(scaling, create_members(settings, spaces, rng, encoder))

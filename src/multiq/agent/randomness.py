@@ -5,11 +5,14 @@ NumPy makes them. JAX's generator would be slower on a CPU, and takes seconds to
 
 import math
 from enum import IntEnum
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array, Key, UInt32
 from numpy.typing import NDArray
+
+from multiq.replay.hashing import mixed
 
 
 class Stream(IntEnum):
@@ -44,6 +47,16 @@ def word_pairs(
     size = math.prod(shape)
     raw = bit_generator(seed, stream).advance(first * size).random_raw(count * size)
     return raw.view(np.uint32).reshape(count, *shape, 2)
+
+
+def round_words(seed: int, first: int, rounds: int, copies: int) -> NDArray[np.uint32]:
+    """Three pairs for each round and copy: for exploring, for the step, and for a new episode."""
+    return word_pairs(seed, Stream.ROUNDS, first, rounds, (3, copies))
+
+
+def evaluation_bits(words: Any, counts: Any) -> Any:
+    """A pair for exploring at a step of each episode, from its own pair. In NumPy or JAX."""
+    return mixed(words ^ mixed(counts)[:, None])
 
 
 def as_keys(pairs: UInt32[Array, "*batch 2"]) -> Key[Array, "*batch"]:

@@ -42,7 +42,7 @@ def train(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="A preset, a TOML file, a game's id, gymnax:NAME or file.py:function.",
+            help="A preset, a TOML file, a Gymnasium id, gymnax:NAME or file.py:function.",
         ),
     ],
     seed: Annotated[str | None, _count("Decides every random draw.")] = None,

@@ -45,6 +45,7 @@ class OrUsersCode(NamedTuple):
 
 
 RULES = OrUsersCode(("max", "double", "clipped", "multi", "multi_min", "multi_double", "sarsa"))
+ENCODERS = OrUsersCode(("auto", "flat", "patches", "nature"))
 LOSSES = OrUsersCode(("squared", "huber"))
 
 Whole = Annotated[int, BeforeValidator(_number)]
@@ -65,18 +66,28 @@ class Section(BaseModel):
 
 class EnvSettings(Section):
     id: str = Field(min_length=1)
-    """The environment: a built-in game's id, `gymnax:NAME`, or `file.py:function`."""
+    """The environment: a Gymnasium id, `gymnax:NAME`, or `file.py:function`."""
     copies: Whole = Field(default=16, ge=1, le=65_536)
     """Copies of the environment that are stepped side by side."""
     options: dict[str, JsonValue] = {}
     """Keyword arguments for the environment's constructor."""
     step_limit: Whole | None = Field(default=None, ge=1, le=MAX_COUNT)
     """Cut episodes after this many steps. Unset: the environment's own `step_limit`."""
-    scaling: Literal["bounds", "none"] = "bounds"
-    """`bounds` scales each number that the observation space bounds into -1 to 1."""
+    scaling: Literal["running", "bounds", "none"] = "running"
+    """`running` learns the scale of observations and rewards. `bounds` uses the space's bounds."""
+    workers: Whole = Field(default=0, ge=0, le=1_024)
+    """Processes that step a Gymnasium environment. For Atari: threads, and 0 is the free cores."""
+    lag: Whole = Field(default=256, ge=0, le=100_000)
+    """Steps that a Gymnasium environment is played ahead of the learner. 0: they take turns."""
 
 
 class NetworkSettings(Section):
+    encoder: Annotated[str, ENCODERS, AfterValidator(ENCODERS.check)] = "auto"
+    """Reads pictures. `auto` is `patches` from 32 × 32 pixels up. Your own: `file.py:Class`."""
+    encoder_options: dict[str, JsonValue] = {}
+    """Keyword arguments for the encoder. `patches` takes the lists `sizes` and `widths`."""
+    channels: Literal["auto", "first", "last"] = "auto"
+    """Which axis of a picture holds its channels. `auto` refuses a shape that leaves doubt."""
     hidden: Widths = (64, 64)
     """Widths of the hidden ReLU layers. An empty list gives a linear network."""
     history: Whole = Field(default=1, ge=1, le=256)
@@ -150,6 +161,10 @@ class LearningSettings(Section):
 
 
 class ShapingSettings(Section):
+    clip: Real = Field(default=0.0, ge=0, le=1e12)
+    """The training reward is the environment's, clipped to within this of 0. 0 turns it off."""
+    life_ends: bool = False
+    """A fall in a Gymnasium environment's `info["lives"]` is an ending for the learner."""
     step_reward: Real = Field(default=0.0, ge=-1e12, le=1e12)
     """Added to every step's training reward. Scores and returns never include shaping."""
     terminal_reward: Real = Field(default=0.0, ge=-1e12, le=1e12)
@@ -197,6 +212,8 @@ class EvaluationSettings(Section):
     """Episodes in each periodic evaluation."""
     final_episodes: Whole = Field(default=100, ge=1, le=MAX_EPISODES)
     """Fresh episodes that give the run's result."""
+    epsilon: Real = Field(default=0.0, ge=0, le=1)
+    """The chance of a random action in evaluations. It frees an agent that is stuck."""
     step_limit: Whole = Field(default=100_000, ge=1, le=MAX_COUNT)
     """Where evaluation cuts an episode, if the environment has no `step_limit`."""
 

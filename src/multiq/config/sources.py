@@ -8,7 +8,7 @@ from typing import Any
 
 from multiq.config.catalogue import preset_paths
 from multiq.config.schema import Settings
-from multiq.config.users_code import KEYWORDS, split_file_reference
+from multiq.config.users_code import ATARI_ID, KEYWORDS, split_file_reference
 from multiq.config.validation import Dotted, dotted, validate
 from multiq.errors import UsageError, did_you_mean
 
@@ -20,6 +20,8 @@ def resolve(source: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Set
     name = os.fspath(source)
     path = _settings_file(name, Path())
     base = _read_chain(path, ()) if path else _anchored({"env.id": name}, Path())
+    if ATARI_ID.fullmatch(name):
+        base = _read_chain(preset_paths()["atari"], ()) | base
     return validate(base | _anchored(dotted(overrides), Path())).with_fixed_schedules()
 
 

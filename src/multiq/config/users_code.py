@@ -1,5 +1,6 @@
 """Code of the user's that a run names: how it is recorded, and how it is found again."""
 
+import re
 import sys
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
@@ -10,10 +11,16 @@ from typing import Any
 from multiq.errors import UsageError, did_you_mean
 
 GYMNAX = "gymnax:"
+ATARI_ID = re.compile(r"(ale_py:)?(ALE/\w+-v\d+|\w+NoFrameskip-v\d+)")
 # Marks the name of something that was handed over, and that no import would find again.
 OBJECT = "object:"
 # The settings that can name code, and the keyword that hands each over in Python.
-KEYWORDS = {"env.id": "env", "learning.rule": "rule", "learning.loss": "loss"}
+KEYWORDS = {
+    "env.id": "env",
+    "learning.rule": "rule",
+    "learning.loss": "loss",
+    "network.encoder": "encoder",
+}
 
 
 def is_users_code(reference: str) -> bool:

@@ -11,7 +11,12 @@ from multiq.config.schema import Settings
 from multiq.errors import UsageError, did_you_mean
 
 # Tables whose keys are the user's own.
-OPTIONS = ("env.options", "learning.rule_options", "learning.loss_options")
+OPTIONS = (
+    "env.options",
+    "network.encoder_options",
+    "learning.rule_options",
+    "learning.loss_options",
+)
 
 Dotted = dict[str, Any]
 

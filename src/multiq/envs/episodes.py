@@ -7,8 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from multiq.config.schema import Settings
+from multiq.envs.actions import combinations
 from multiq.envs.histories import Observation, Recall
 from multiq.envs.interface import JaxEnv
+from multiq.envs.shaping import training_reward
 from multiq.envs.spaces import describe_spaces
 from multiq.errors import UsageError, describe
 
@@ -39,9 +41,14 @@ class Environment:
         self.env, self.shaping = env, settings.shaping
         self.step_limit = settings.env.step_limit or getattr(env, "step_limit", None)
         self.spaces = describe_spaces(env.observation_space, env.action_space)
+        self.observation_space = env.observation_space
+        if settings.env.workers or settings.shaping.life_ends:
+            key = "env.workers" if settings.env.workers else "shaping.life_ends"
+            raise UsageError(f"{key} is for Gymnasium environments, and this is a JAX one.")
         self.recall = Recall(settings.network)
         try:
-            self._state_leaves, self._state_tree = jax.tree.flatten(_steady_state(env))
+            state = _steady_state(env, self.spaces.action_shape)
+            self._state_leaves, self._state_tree = jax.tree.flatten(state)
             jax.eval_shape(lambda key: self.step(self.begin(key), jnp.int32(0), key), _any_key())
         except UsageError:
             raise
@@ -61,7 +68,7 @@ class Environment:
         self, episode: Episode, action: Int[Array, ""], key: PRNGKeyArray
     ) -> tuple[Episode, Outcome]:
         state, observation, reward, terminated, truncated, info = self.env.step(
-            self._unpack(episode.state), action + self.spaces.first_action, key
+            self._unpack(episode.state), self._own_action(action), key
         )
         reward, terminated = _scalar(reward, jnp.float32), _scalar(terminated, bool)
         length, total_reward = episode.length + 1, episode.total_reward + reward
@@ -72,13 +79,16 @@ class Environment:
         seen = self.recall.after(
             episode.observation, episode.earlier, self._parts(observation), action, reward
         )
-        if self.shaping.step_reward:
-            reward += self.shaping.step_reward
-        if self.shaping.terminal_reward:
-            lost = terminated & ~_scalar(info.get("won", False), bool)
-            reward += jnp.where(lost, self.shaping.terminal_reward, 0.0)
+        lost = terminated & ~_scalar(info.get("won", False), bool)
+        reward = training_reward(self.shaping, reward, lost)
         episode = Episode(self._pack(state), *seen, length, total_reward)
         return episode, Outcome(reward, terminated, ended, score)
+
+    def _own_action(self, number: Array) -> Array:
+        spaces = self.spaces
+        if not spaces.choices:
+            return number + spaces.first_action
+        return jnp.asarray(combinations(spaces.choices))[number].reshape(spaces.action_shape)
 
     def _parts(self, observation: PyTree) -> Observation:
         arrays = []
@@ -112,7 +122,7 @@ def select(condition: Bool[Array, ""], if_true: PyTree, if_false: PyTree) -> PyT
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
-def _steady_state(env: JaxEnv) -> PyTree:
+def _steady_state(env: JaxEnv, action_shape: tuple[int, ...]) -> PyTree:
     """The state's shapes, with dtypes wide enough for play: a reset's 0 may become 0.5."""
 
     def widen(before: Any, after: Any) -> jax.ShapeDtypeStruct:
@@ -125,7 +135,7 @@ def _steady_state(env: JaxEnv) -> PyTree:
         return jax.ShapeDtypeStruct(before.shape, dtype)
 
     def step(state: PyTree, key: PRNGKeyArray) -> PyTree:
-        return env.step(state, jnp.int32(0), key)[0]
+        return env.step(state, jnp.zeros(action_shape, jnp.int32), key)[0]
 
     previous, (state, _) = None, jax.eval_shape(lambda key: env.reset(key), _any_key())
     while previous is None or jax.tree.leaves(state) != jax.tree.leaves(previous):

@@ -18,9 +18,10 @@ class Recall:
 
     def __init__(self, network: NetworkSettings) -> None:
         self.frames, self.previous_step = network.frames, network.previous_step
+        self.remembers = self.frames > 1 or self.previous_step
 
     def begin(self, parts: Observation) -> tuple[Observation, Observation | None]:
-        observation = self._joined(parts, NO_ACTION, 0.0)
+        observation = self.joined(parts, NO_ACTION, 0.0)
         if self.frames == 1:
             return observation, None
         return observation, tuple(jnp.repeat(a[None], self.frames - 1, axis=0) for a in observation)
@@ -36,9 +37,9 @@ class Recall:
         if earlier is not None:
             pairs = zip(earlier, observation, strict=True)
             earlier = tuple(jnp.concatenate([older[1:], last[None]]) for older, last in pairs)
-        return self._joined(parts, action, reward), earlier
+        return self.joined(parts, action, reward), earlier
 
-    def _joined(
+    def joined(
         self, parts: Observation, action: ArrayLike | None, reward: ArrayLike | None
     ) -> Observation:
         if not self.previous_step:

@@ -20,7 +20,7 @@ class JaxEnv(Protocol):
         """Return the first `state, observation` of an episode."""
 
     def step(
-        self, state: PyTree, action: Int[Array, ""], key: PRNGKeyArray, /
+        self, state: PyTree, action: Int[Array, "..."], key: PRNGKeyArray, /
     ) -> tuple[PyTree, PyTree, ArrayLike, ArrayLike, ArrayLike, dict[str, Any]]:
         """Return `state, observation, reward, terminated, truncated, info`, without resetting.
 

@@ -1,20 +1,29 @@
 """An environment's observations and actions, described so that an agent can do without it."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
-from jax.dtypes import canonicalize_dtype
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from multiq.envs.actions import (
+    Categories,
+    categories_of,
+    combinations,
+    describe_actions,
+    mask_entries,
+)
+from multiq.envs.screens import as_frame
 from multiq.errors import UsageError
 
 MASK_KEY = "action_mask"
 
 Path = tuple[str | int, ...]
+Arrays = tuple[NDArray[Any], ...]
+MaskSource = Literal["info", "method"]
 
 
 class Part(BaseModel):
@@ -26,8 +35,9 @@ class Part(BaseModel):
     """The keys and positions that lead to it in a Dict or Tuple observation."""
     shape: tuple[int, ...]
     dtype: str
-    categories: tuple[tuple[int, int], ...] = ()
-    """For a discrete part, each element's first value and number of values."""
+    categories: Categories = ()
+    screen: bool = False
+    """An Atari frame, which can be made from the console's own screen."""
 
     @property
     def name(self) -> str:
@@ -37,6 +47,15 @@ class Part(BaseModel):
     def feature_count(self) -> int:
         return sum(count for _, count in self.categories) or math.prod(self.shape)
 
+    @property
+    def is_mask(self) -> bool:
+        return self.path == (MASK_KEY,)
+
+    @property
+    def is_quantity(self) -> bool:
+        """Whether its numbers have a scale, unlike categories and flags."""
+        return not (self.categories or self.dtype == "bool" or self.is_mask)
+
     def pick(self, observation: Any) -> Any:
         try:
             for step in self.path:
@@ -45,18 +64,31 @@ class Part(BaseModel):
             raise UsageError(f"There is no {self.name}, which the space promises.") from None
         return observation
 
-    def checked(self, observation: Any) -> NDArray[Any]:
-        """This part of an observation that a user hands in, in the dtype that training saw."""
-        array = np.asarray(self.pick(observation))
-        self.check_shape(array.shape)
-        if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+    def stacked(self, observations: Sequence[Any]) -> NDArray[Any]:
+        """This part of each observation, checked, in the dtype that training sees."""
+        values = [self.pick(one) for one in observations] if self.path else observations
+        if self.screen:
+            values = [as_frame(np.asarray(value), self.shape) for value in values]
+        try:
+            array = np.array(values)
+        except ValueError:
+            array = np.array(None)
+        if array.shape != (len(values), *self.shape):
+            for value in values:
+                self.check_shape(np.array(value, object).shape)
+        if array.dtype.kind not in "biuf":
             raise UsageError(f"The {self.name} holds something other than finite numbers.")
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise UsageError(f"The {self.name} holds a NaN or an infinity, not finite numbers.")
         converted = array.astype(self.dtype, copy=False)
-        if converted.dtype.kind != "f" and (converted != array).any():
-            raise UsageError(f"The {self.name} doesn't fit its space's dtype, {self.dtype}.")
-        for value, (first, count) in zip(converted.flat, self.categories, strict=False):
-            if not first <= value < first + count:
-                raise UsageError(f"The {self.name} holds {value}, which is outside its space.")
+        if converted is not array:
+            is_float = converted.dtype.kind == "f"
+            if not (np.isfinite(converted) if is_float else converted == array).all():
+                raise UsageError(f"The {self.name} doesn't fit its space's dtype, {self.dtype}.")
+        if self.categories:
+            (first, count), rows = np.array(self.categories).T, converted.reshape(len(array), -1)
+            if len(outside := rows[(rows < first) | (rows >= first + count)]):
+                raise UsageError(f"The {self.name} holds {outside[0]}, which is outside its space.")
         return converted
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
@@ -72,49 +104,89 @@ class Spaces(BaseModel):
     parts: tuple[Part, ...]
     action_count: int
     first_action: int
+    choices: Categories = ()
+    """Of MultiDiscrete actions. Every combination is one action."""
+    action_shape: tuple[int, ...] = ()
+    mask_source: MaskSource | None = None
+    """Where a mask comes from that is not in the observation. It is then the last part."""
 
     @property
     def mask_part(self) -> int | None:
         """Which part says what actions are legal, if any does."""
-        return next((i for i, part in enumerate(self.parts) if part.path == (MASK_KEY,)), None)
+        return next((i for i, part in enumerate(self.parts) if part.is_mask), None)
 
     @property
     def feature_count(self) -> int:
         return sum(part.feature_count for part in self.parts)
 
+    def with_mask(self, source: MaskSource) -> "Spaces":
+        shape = tuple(count for _, count in self.choices) or (self.action_count,)
+        mask = Part(path=(MASK_KEY,), shape=shape, dtype="bool")
+        return self.model_copy(update={"parts": (*self.parts, mask), "mask_source": source})
+
+    def stacked(self, observations: Sequence[Any], masks: Sequence[Any]) -> Arrays:
+        """The environment's own observations as a batch. `masks` count only with a source."""
+        if self.mask_source is None:
+            return tuple([part.stacked(observations) for part in self.parts])
+        *own, mask = self.parts
+        legal = np.array([self.read_mask(one) for one in masks]).reshape(-1, *mask.shape)
+        return (*(part.stacked(observations) for part in own), legal)
+
+    def own_action(self, number: int) -> Any:
+        if not self.choices:
+            return number + self.first_action
+        return combinations(self.choices)[number].reshape(self.action_shape).astype(np.int64)
+
+    def read_mask(self, mask: Any) -> NDArray[np.bool_]:
+        """Whether each action is legal, by a mask that a user or an environment gave."""
+        if self.choices and isinstance(mask, tuple):
+            mask = np.hstack(mask)
+        try:
+            flags = np.asarray(mask, np.float32)
+        except (TypeError, ValueError):
+            raise UsageError("The action mask should be one array of true and false.") from None
+        if not ((flags == 0) | (flags == 1)).all():
+            raise UsageError("The action mask should hold 1 or true where legal, and else 0.")
+        return self.legal(flags[None])[0]
+
+    def legal(self, masks: Any) -> Any:
+        """From a batch of masks, in NumPy or JAX, to a row of flags for each."""
+        shape, counts = masks.shape[1:], tuple(count for _, count in self.choices)
+        if counts and shape == (sum(counts),):
+            return (masks != 0)[:, mask_entries(self.choices)].all(axis=2)
+        if shape not in ((self.action_count,), counts or None):
+            wanted = f"there are {self.action_count} actions"
+            if counts:
+                wanted = f"these actions need {(sum(counts),)} or {counts}"
+            raise UsageError(f"The {MASK_KEY} has shape {shape}, but {wanted}.")
+        return masks.reshape(-1, self.action_count) != 0
+
 
 def describe_spaces(observation_space: spaces.Space[Any], actions: spaces.Space[Any]) -> Spaces:
-    if not isinstance(actions, spaces.Discrete):
-        raise UsageError(
-            f"Q-learning needs a gymnasium.spaces.Discrete action space, and this one is "
-            f"{type(actions).__name__}. Give the environment a fixed list of actions."
-        )
-    described = Spaces(
-        parts=tuple(_describe_part(path, space) for path, space in _leaves(observation_space)),
-        action_count=int(actions.n),
-        first_action=int(actions.start),
-    )
+    fields = describe_actions(actions)
+    parts = tuple(_describe_part(path, space) for path, space in _leaves(observation_space))
+    described = Spaces(parts=parts, **fields)
     if not described.feature_count:
         raise UsageError("The observation space is empty. The agent needs something to see.")
     if described.mask_part is not None:
-        shape = described.parts[described.mask_part].shape
-        if shape != (actions.n,):
-            raise UsageError(f"{MASK_KEY} has shape {shape}, but there are {actions.n} actions.")
+        described.legal(np.ones((1, *parts[described.mask_part].shape)))
     return described
 
 
-def feature_bounds(space: spaces.Space[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def feature_bounds(
+    space: spaces.Space[Any], described: Spaces
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """For each feature, the values to map to -1 and 1. They are infinite where none are known."""
-    lows, highs = [], []
-    for path, leaf in _leaves(space):
-        if isinstance(leaf, spaces.Box):
+    lows, highs, leaves = [], [], dict(_leaves(space))
+    for part in described.parts:
+        if isinstance(leaf := leaves.get(part.path), spaces.Box):
             low, high = leaf.low.astype(np.float64), leaf.high.astype(np.float64)
             if low.ndim > 1:
                 # Pictures are mostly zeros, and are learned faster if those stay zero.
                 high = np.maximum(abs(low), abs(high))
                 low = -high
         else:
-            high = np.ones(_describe_part(path, leaf).feature_count)
+            high = np.ones(part.feature_count)
             low = -high
         lows.append(low.ravel())
         highs.append(high.ravel())
@@ -133,14 +205,17 @@ def _leaves(space: spaces.Space[Any], path: Path = ()) -> Iterator[tuple[Path, s
 
 
 def _describe_part(path: Path, space: spaces.Space[Any]) -> Part:
+    # Here, so that a worker process, which is handed the description, need not load JAX.
+    from jax.dtypes import canonicalize_dtype
+
     if isinstance(space, spaces.MultiBinary):
         return Part(path=path, shape=space.shape, dtype="bool")
     if isinstance(space, spaces.Box):
         return Part(path=path, shape=space.shape, dtype=canonicalize_dtype(space.dtype).name)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        categories = zip(np.ravel(space.start).tolist(), np.ravel(counts).tolist(), strict=True)
-        return Part(path=path, shape=np.shape(counts), dtype="int32", categories=tuple(categories))
+        return Part(
+            path=path, shape=space.shape or (), dtype="int32", categories=categories_of(space)
+        )
     raise UsageError(
         f"{type(space).__name__} observations are not supported. Use Gymnasium's Box, Discrete, "
         "MultiDiscrete or MultiBinary, or a Dict or Tuple of them."

@@ -1,55 +1,75 @@
 """From an observation's parts to the numbers that a network reads."""
 
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
-from numpy.typing import NDArray
 
 from multiq.config.schema import NetworkSettings
-from multiq.envs.histories import History
+from multiq.envs.histories import History, Observation
 from multiq.envs.spaces import Part, Spaces
+from multiq.networks.pictures import find_pictures
+from multiq.networks.scaling import Scaling, followed
 
-# Environments write "unbounded" as a huge number as often as they write infinity.
-LARGEST_REAL_RANGE = 1e9
-
-
-class Scaling(NamedTuple):
-    """Fixed before training, and saved with the agent."""
-
-    centre: Float[Array | np.ndarray, "features"]
-    factor: Float[Array | np.ndarray, "features"]
+# With a running scale, no number is read as more standard deviations than this from its mean.
+FURTHEST = 10.0
 
 
-def scaling_from_bounds(low: NDArray[np.float64], high: NDArray[np.float64]) -> Scaling:
-    bounded = (high > low) & (high < low + LARGEST_REAL_RANGE)
-    low, high = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
-    return Scaling(((low + high) / 2).astype(np.float32), (2 / (high - low)).astype(np.float32))
+class Inputs(NamedTuple):
+    numbers: Float[Array, "frames batch features"]
+    """All that is not in a picture."""
+    pictures: tuple[Array, ...] = ()
+    """Each of shape (frames, batch, height, width, channels)."""
+    unit: Float[Array, ""] | None = None
+    """What an output of 1 is worth in rewards, if not 1."""
 
 
-def no_scaling(spaces: Spaces) -> Scaling:
-    ones = np.ones(spaces.feature_count)
-    return scaling_from_bounds(-ones, ones)
-
-
-def feature_count(network: NetworkSettings, spaces: Spaces) -> int:
+def number_count(network: NetworkSettings, spaces: Spaces) -> int:
     """Of one frame."""
-    return spaces.feature_count + network.previous_step * (spaces.action_count + 1)
+    pixels = sum(spaces.parts[p.part].feature_count for p in find_pictures(network, spaces))
+    return spaces.feature_count - pixels + network.previous_step * (spaces.action_count + 1)
 
 
 def features(
     network: NetworkSettings, spaces: Spaces, scaling: Scaling, history: History
-) -> Float[Array, "seen batch features"]:
-    pieces = [_encode(*pair) for pair in zip(spaces.parts, history, strict=False)]
-    x = jnp.concatenate(pieces, axis=2)
-    x = (x[1:] - x[:-1] if network.differences else x - scaling.centre) * scaling.factor
-    if not network.previous_step:
-        return x
-    action, reward = (array[-network.history :] for array in history[-2:])
-    one_hot = jax.nn.one_hot(action, spaces.action_count, dtype=jnp.float32)
-    return jnp.concatenate([x, one_hot, reward[..., None]], axis=2)
+) -> Inputs:
+    def scaled(index: int, own: slice) -> Array:
+        x = _encode(spaces.parts[index], history[index])
+        x = x[1:] - x[:-1] if network.differences else x - scaling.centre[own]
+        return x * scaling.factor[own]
+
+    pieces = {index: scaled(index, own) for index, own in enumerate(_places(spaces))}
+    pictures = tuple(p.arranged(pieces.pop(p.part)) for p in find_pictures(network, spaces))
+    numbers, unit = list(pieces.values()), scaling.unit
+    if network.previous_step:
+        action, reward = (array[-network.history :] for array in history[-2:])
+        one_hot = jax.nn.one_hot(action, spaces.action_count, dtype=jnp.float32)
+        numbers += [one_hot, (reward if unit is None else reward / unit)[..., None]]
+    x = jnp.concatenate(numbers or [jnp.zeros((*pictures[0].shape[:2], 0), "float32")], axis=2)
+    return Inputs(x if unit is None else x.clip(-FURTHEST, FURTHEST), pictures, unit)
+
+
+def rescaled(
+    network: NetworkSettings,
+    spaces: Spaces,
+    scaling: Scaling,
+    observations: Observation,
+    discounted: Float[Array, "copies"],
+) -> Scaling:
+    """A running scaling after one more observation of each copy."""
+    pieces = [
+        _encode(p, array[None])[0] for p, array in zip(spaces.parts, observations, strict=False)
+    ]
+    pictures = [_places(spaces)[picture.part] for picture in find_pictures(network, spaces)]
+    return followed(scaling, spaces, pictures, jnp.concatenate(pieces, axis=1), discounted)
+
+
+def _places(spaces: Spaces) -> list[slice]:
+    """Where each part's features are in a `Scaling`."""
+    ends = accumulate((part.feature_count for part in spaces.parts), initial=0)
+    return [slice(*pair) for pair in pairwise(ends)]
 
 
 def _encode(part: Part, array: Array) -> Float[Array, "frames batch features"]:

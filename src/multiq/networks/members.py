@@ -9,7 +9,9 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from multiq.config.schema import Settings
 from multiq.envs.spaces import Spaces
-from multiq.networks.q_network import Inputs, QNetwork
+from multiq.networks.features import Inputs
+from multiq.networks.own_encoder import MakeEncoder
+from multiq.networks.q_network import QNetwork
 from multiq.replay.indexing import once
 
 # Up to this many members each get their own code, which a CPU runs quicker than batched products.
@@ -19,9 +21,11 @@ Chosen = list[Int[Array, ""]] | None
 """Some of the members, or None for all."""
 
 
-def create_members(settings: Settings, spaces: Spaces, rng: np.random.Generator) -> QNetwork:
+def create_members(
+    settings: Settings, spaces: Spaces, rng: np.random.Generator, own: MakeEncoder | None = None
+) -> QNetwork:
     members = [
-        QNetwork(settings.network, spaces, rng=rng) for _ in range(settings.learning.members)
+        QNetwork(settings.network, spaces, own, rng=rng) for _ in range(settings.learning.members)
     ]
     return jax.tree.map(lambda *arrays: np.stack(arrays), *members)
 
@@ -41,7 +45,12 @@ def member_values(
     def values(network: QNetwork) -> Array:
         return network(x, every_frame)
 
-    if chosen is None and x.shape[1] == 1 and len(members.head.layer.bias) > 1:
+    if (
+        chosen is None
+        and x.numbers.shape[1] == 1
+        and not x.pictures
+        and len(members.head.layer.bias) > 1
+    ):
         # For one observation, copying a member out would take as long as its products.
         return jax.vmap(values)(members)
     if chosen is None:

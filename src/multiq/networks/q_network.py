@@ -1,4 +1,4 @@
-"""The Q-network: hidden layers that encode the features, perhaps a recurrence, then a head."""
+"""The Q-network: any picture encoders, hidden layers, perhaps a recurrence, then a head."""
 
 from collections.abc import Callable
 
@@ -10,12 +10,13 @@ from jaxtyping import Array, Float, Int
 
 from multiq.config.schema import NetworkSettings
 from multiq.envs.spaces import Spaces
-from multiq.networks.features import feature_count
+from multiq.networks.eyes import Eyes
+from multiq.networks.features import Inputs
 from multiq.networks.layers import Dense, LayerNorm, Readout, relu
+from multiq.networks.own_encoder import MakeEncoder
 from multiq.networks.recurrences import GATES, Recurrence
 from multiq.networks.regularizers import BatchNorm, Training
 
-Inputs = Float[Array, "frames batch features"]
 NORMS: dict[str, Callable[[int], LayerNorm | BatchNorm | None]] = {
     "layer": LayerNorm,
     "batch": BatchNorm,
@@ -23,12 +24,11 @@ NORMS: dict[str, Callable[[int], LayerNorm | BatchNorm | None]] = {
 }
 
 
-def layer_widths(network: NetworkSettings, spaces: Spaces) -> list[int]:
+def layer_widths(network: NetworkSettings, inputs: int) -> list[int]:
     """The encoder's input, and each of its layers' outputs."""
-    features = feature_count(network, spaces)
     if network.recurrence == "none":
-        return [network.history * features, *network.hidden]
-    return [features, *network.hidden[:-1], GATES.get(network.recurrence, 1) * network.hidden[-1]]
+        return [inputs, *network.hidden]
+    return [inputs, *network.hidden[:-1], GATES.get(network.recurrence, 1) * network.hidden[-1]]
 
 
 class Encoder(eqx.Module):
@@ -82,14 +82,21 @@ class ScalarHead(eqx.Module):
 
 
 class QNetwork(eqx.Module):
+    eyes: Eyes
     encoder: Encoder
     recurrence: Recurrence | None
     head: ScalarHead
 
     def __init__(
-        self, network: NetworkSettings, spaces: Spaces, *, rng: np.random.Generator
+        self,
+        network: NetworkSettings,
+        spaces: Spaces,
+        own: MakeEncoder | None,
+        *,
+        rng: np.random.Generator,
     ) -> None:
-        widths = layer_widths(network, spaces)
+        self.eyes = Eyes(network, spaces, own, rng=rng)
+        widths = layer_widths(network, self.eyes.width)
         width = network.hidden[-1] if network.hidden else widths[0]
         self.encoder = Encoder(widths, network.normalization, rng=rng)
         recurrent = network.recurrence != "none"
@@ -99,16 +106,15 @@ class QNetwork(eqx.Module):
     def __call__(
         self, x: Inputs, every_frame: bool = False, training: Training | None = None
     ) -> Float[Array, "items actions"]:
-        """Q-values after the last frame, or after each in turn."""
-        frames, batch, _ = x.shape
+        """Q-values in reward units after the last frame, or after each in turn."""
+        y = self.encoder(self.eyes(x, stacked=self.recurrence is None), training)
         if self.recurrence is not None:
-            drives = self.encoder(x.reshape(frames * batch, -1), training)
-            outputs = self.recurrence(drives, frames)
-            x = jnp.concatenate(outputs) if every_frame else outputs[-1]
-        else:
-            x = self.encoder(x.swapaxes(0, 1).reshape(batch, -1), training)
-            x = relu(x) if self.encoder.layers else x
-        return self.head(_dropped(x, training))
+            outputs = self.recurrence(y, len(x.numbers))
+            y = jnp.concatenate(outputs) if every_frame else outputs[-1]
+        elif self.encoder.layers:
+            y = relu(y)
+        values = self.head(_dropped(y, training))
+        return values if x.unit is None else values * x.unit
 
 
 def _dropped(x: Array, training: Training | None) -> Array:

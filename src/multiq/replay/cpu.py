@@ -15,8 +15,8 @@ SMALL_ARRAYS = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 @cache
-def private_cpu(threads: int) -> Any:
-    """A CPU with exactly this many threads.
+def private_cpu(threads: int, name: str = "") -> Any:
+    """A CPU with exactly this many threads. Each name has its own.
 
     JAX's own has a thread for each core, fixed when it starts. That changes sums, and slows a small
     program by half. A separate one leaves the rest of the user's program as it was.

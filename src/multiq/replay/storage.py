@@ -85,6 +85,11 @@ def written_rows(replay: Replay, steps: Steps) -> Int[Array, "copies 3"]:
     return starts + jax.lax.rem(positions, jnp.int32(replay.slots))
 
 
+def rewound(replay: Replay, last: Steps) -> Replay:
+    """So that the next `add` writes over the last one, which was of these steps."""
+    return replay._replace(newest=replay.newest - 1 - last.cut)
+
+
 def add(replay: Replay, steps: Steps) -> Replay:
     rows = written_rows(replay, steps)
 

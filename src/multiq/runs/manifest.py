@@ -11,6 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from multiq.agent.compiling import device
+from multiq.config.schema import Settings
 from multiq.envs.spaces import Spaces
 from multiq.errors import UsageError
 from multiq.runs.files import FORMAT, FORMAT_VERSION, ArrayFile
@@ -99,14 +100,14 @@ def thinned(snapshots: list[Snapshot], count: int) -> list[Snapshot]:
     return sorted({s.step: s for s in (*others, best, last)}.values(), key=lambda s: s.step)
 
 
-def this_system(threads: int) -> dict[str, Any]:
+def this_system(settings: Settings) -> dict[str, Any]:
     return {
         "python": platform.python_version(),
         "packages": {name: version(name) for name in RECORDED_PACKAGES},
         "platform": platform.platform(),
         "cpu": _cpu_name(),
         "cores": os.cpu_count(),
-        "device": device(threads).device_kind,
+        "device": device(settings).device_kind,
     }
 
 

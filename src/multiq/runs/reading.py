@@ -5,9 +5,11 @@ import os
 import numpy as np
 
 from multiq.agent.policy import Policy, untrained_policy
+from multiq.config.schema import Settings
 from multiq.config.sources import user_path
-from multiq.config.validation import validate
-from multiq.networks.features import no_scaling
+from multiq.config.validation import Dotted, validate
+from multiq.networks.own_encoder import MakeEncoder
+from multiq.networks.scaling import first_scaling
 from multiq.replay.storage import Replay
 from multiq.runs import metrics, segments
 from multiq.runs.files import ArrayFile, Arrays, filled, read_arrays
@@ -25,11 +27,17 @@ class StoredRun:
     def __init__(self, folder: Folder) -> None:
         self.path = user_path(folder)
         self.manifest = parse_manifest(self.path / MANIFEST)
-        self.settings = validate(self.manifest.settings).with_fixed_schedules()
+        self.settings = self.read_settings(self.manifest.settings)
 
-    def policy(self, snapshot: Snapshot) -> Policy:
-        spaces = self.manifest.spaces
-        template = untrained_policy(self.settings, spaces, no_scaling(spaces))
+    def read_settings(self, flat: Dotted) -> Settings:
+        # Up to format 2 there were no encoders, and pictures were flattened.
+        implied = {"network.encoder": "flat"} if self.manifest.format_version < 3 else {}
+        return validate(implied | flat).with_fixed_schedules()
+
+    def policy(self, snapshot: Snapshot, encoder: MakeEncoder | None = None) -> Policy:
+        settings, spaces = self.settings, self.manifest.spaces
+        scaling = first_scaling(settings.env.scaling, spaces)
+        template = untrained_policy(settings, spaces, scaling, encoder)
         return filled(template, self.arrays(snapshot.file))
 
     def rows(self) -> list[metrics.Row]:

@@ -81,7 +81,7 @@ class RunWriter:
         self.path, self.settings, self.manifest = path, settings, manifest
         self.replay_saved_up_to = np.array(replay.newest if replay else 0, np.int64)
         manifest.format_version, manifest.settings = files.FORMAT_VERSION, as_dotted(settings)
-        system = this_system(settings.threads)
+        system = this_system(settings)
         if manifest.systems[-1:] != [system]:
             manifest.systems.append(system)
         with files.writing(path):

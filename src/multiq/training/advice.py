@@ -23,11 +23,12 @@ def summary(agent: Agent, folder: Path | None) -> str:
     if folder is None:
         lines += ["Nothing was written. To keep the agent: agent.save('runs/NAME')"]
     else:
+        masked = ", mask=mask" if agent.spaces.mask_source else ""
         lines += [
             f"The run is in {folder}. To try next:",
             f"  {_command('evaluate', settings, folder, episodes=1000)}",
             f"  {_command('resume', settings, folder, steps=2 * settings.steps)}",
-            f"  in Python: multiq.load({str(folder)!r}).act(observation)",
+            f"  in Python: {_loading(settings, folder)}.act(observation{masked})",
         ]
     return "\n".join(lines)
 
@@ -36,8 +37,19 @@ def after_interrupt(step: int, settings: Settings, folder: Path) -> str:
     return f"Stopped and saved at step {step:,}. To go on: {_command('resume', settings, folder)}"
 
 
+def _loading(settings: Settings, folder: Path) -> str:
+    encoder = settings.network.encoder
+    code = (
+        ", encoder=..." if encoder.startswith(OBJECT) else ", trust=True" * is_users_code(encoder)
+    )
+    return f"multiq.load({str(folder)!r}{code})"
+
+
 def _command(name: str, settings: Settings, folder: Path, **options: int) -> str:
-    needed, flat = KEYWORDS if name == "resume" else ["env.id"], as_dotted(settings)
+    needed, flat = (
+        KEYWORDS if name == "resume" else ["env.id", "network.encoder"],
+        as_dotted(settings),
+    )
     trust = ["--trust"] if any(is_users_code(flat[key]) for key in needed) else []
     if objects := [key for key in needed if flat[key].startswith(OBJECT)]:
         # Only Python can hand these over again.

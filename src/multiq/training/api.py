@@ -3,28 +3,31 @@
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
 from multiq.agent.losses import Loss
-from multiq.agent.method import make_method
+from multiq.agent.method import find_encoder, make_method
 from multiq.agent.randomness import Stream
 from multiq.agent.rules import Rule
 from multiq.config.schema import Settings
 from multiq.config.sources import read_file, resolve, user_path
 from multiq.config.users_code import KEYWORDS, name_of
-from multiq.config.validation import as_dotted, changed, dotted, validate
-from multiq.envs.episodes import Environment
-from multiq.envs.making import make_environment
+from multiq.config.validation import as_dotted, changed, dotted
+from multiq.envs.making import AnyEnvironment, make_environment
 from multiq.envs.spaces import Spaces
 from multiq.errors import UsageError
+from multiq.networks.own_encoder import MakeEncoder
 from multiq.runs.manifest import Which
 from multiq.runs.reading import CONFIG, Folder, StoredRun
 from multiq.runs.writing import RunWriter, check_vacant, locked, new_run
 from multiq.training import advice
-from multiq.training.evaluation import Evaluation, Evaluator
+from multiq.training.evaluation import Evaluator
+from multiq.training.host_evaluation import HostEvaluator
 from multiq.training.interrupts import deferred_interrupts
 from multiq.training.progress import Display
-from multiq.training.run import Run
+from multiq.training.results import Evaluation
+from multiq.training.run import Run, make_evaluator
 from multiq.training.trained import Agent, load
 
 
@@ -39,20 +42,21 @@ def train(
     env: Any = None,
     rule: Rule | None = None,
     loss: Loss | None = None,
+    encoder: MakeEncoder | None = None,
     quiet: bool = False,
 ) -> Agent:
     """Train an agent, and return the best of the periodic evaluations.
 
-    `source` is a preset, a TOML file, an environment's id, or a JAX environment or a callable that
-    makes one. `env` replaces the environment of a preset or file, and `rule` and `loss` are
-    functions of your own. `settings` takes dotted keys. Without `out`, nothing is written.
+    `source` is a preset, a TOML file, an environment's id, or an environment or a callable that
+    makes one. `env` replaces the environment of a preset or file, and `rule`, `loss` and `encoder`
+    are code of your own. `settings` takes dotted keys. Without `out`, nothing is written.
     """
     if not isinstance(source, str | os.PathLike):
         if env is not None:
             raise UsageError("Two environments were given. Keep either `source` or `env`.")
         source, env = name_of(source), source
     overrides = dotted(settings or {}) | _given(seed=seed, steps=steps)
-    for key, handed in zip(KEYWORDS, (env, rule, loss), strict=True):
+    for key, handed in zip(KEYWORDS, (env, rule, loss, encoder), strict=True):
         if handed is not None:
             overrides[key] = name_of(handed)
         elif callable(overrides.get(key)):
@@ -61,13 +65,14 @@ def train(
     environment = make_environment(resolved, env, trust=True)
     actions = environment.spaces.action_count
     method = make_method(resolved.learning, actions, rule=rule, loss=loss, trust=True)
-    if out is None:
-        return _finish(Run(resolved, environment, method), None, env, quiet)
-    path = user_path(out)
-    check_vacant(path, overwrite=overwrite)
-    run = Run(resolved, environment, method)
-    with new_run(path, resolved, environment.spaces, [], overwrite=overwrite) as writer:
-        return _finish(run, writer, env, quiet)
+    encoder = find_encoder(resolved.network, encoder, trust=True)
+    if out is not None:
+        check_vacant(user_path(out), overwrite=overwrite)
+    with closing(Run(resolved, environment, method, encoder)) as run:
+        if out is None:
+            return _finish(run, None, env, quiet)
+        with new_run(user_path(out), resolved, run.spaces, [], overwrite=overwrite) as writer:
+            return _finish(run, writer, env, quiet)
 
 
 def resume(
@@ -78,6 +83,7 @@ def resume(
     env: Any = None,
     rule: Rule | None = None,
     loss: Loss | None = None,
+    encoder: MakeEncoder | None = None,
     quiet: bool = False,
 ) -> Agent:
     """Go on from a run's last checkpoint. `steps` is a new total, and moves no schedule."""
@@ -98,10 +104,11 @@ def resume(
         environment = _same_environment(settings, manifest.spaces, env, trust)
         actions = manifest.spaces.action_count
         method = make_method(settings.learning, actions, rule=rule, loss=loss, trust=trust)
-        run = Run(settings, environment, method, stored)
-        replay = run.state.learner.memory.replay
-        writer = RunWriter(stored.path, settings, manifest, run.rows, replay)
-        return _finish(run, writer, env, quiet)
+        encoder = find_encoder(settings.network, encoder, trust)
+        with closing(Run(settings, environment, method, encoder, stored)) as run:
+            replay = run.state.learner.memory.replay
+            writer = RunWriter(stored.path, settings, manifest, run.rows, replay)
+            return _finish(run, writer, env, quiet)
 
 
 def evaluate(
@@ -112,19 +119,23 @@ def evaluate(
     checkpoint: Which | None = None,
     trust: bool = False,
     env: Any = None,
+    encoder: MakeEncoder | None = None,
 ) -> Evaluation:
-    """Play greedy episodes that neither training nor the choice of the best agent has seen.
+    """Play episodes that neither training nor the choice of the best agent has seen.
 
     By default these are the episodes of the run's result. Another `seed` gives others.
     """
     if not isinstance(agent, Agent):
-        agent = load(agent, "best" if checkpoint is None else checkpoint)
+        agent = load(
+            agent, "best" if checkpoint is None else checkpoint, trust=trust, encoder=encoder
+        )
     elif checkpoint is not None:
         raise UsageError("An agent is one checkpoint. To choose another, give the run's folder.")
     settings = changed(agent.settings, _given(seed=seed, **{"evaluation.final_episodes": episodes}))
     handed = agent.env if env is None else env
     environment = _same_environment(settings, agent.spaces, handed, trust or agent.trusted)
-    return _fresh_result(Evaluator(settings, environment), settings, agent)
+    with closing(make_evaluator(settings, environment)) as evaluator:
+        return _fresh_result(evaluator, settings, agent)
 
 
 def _finish(run: Run, writer: RunWriter | None, env: Any, quiet: bool) -> Agent:
@@ -138,8 +149,8 @@ def _finish(run: Run, writer: RunWriter | None, env: Any, quiet: bool) -> Agent:
             if writer and interrupts:
                 print(advice.after_interrupt(run.step, settings, writer.path), file=sys.stderr)
 
-    spaces = run.driver.environment.spaces
-    agent = Agent(settings, spaces, run.best_policy, run.best_step, run.rows, env=env, trusted=True)
+    best = run.best_policy, run.best_step
+    agent = Agent(settings, run.spaces, *best, run.rows, env=env, trusted=True)
     agent.result = _fresh_result(run.evaluator, settings, agent)
     if writer:
         writer.write_result(agent.result.as_json())
@@ -148,12 +159,14 @@ def _finish(run: Run, writer: RunWriter | None, env: Any, quiet: bool) -> Agent:
     return agent
 
 
-def _fresh_result(evaluator: Evaluator, settings: Settings, agent: Agent) -> Evaluation:
+def _fresh_result(
+    evaluator: Evaluator | HostEvaluator, settings: Settings, agent: Agent
+) -> Evaluation:
     episodes = settings.evaluation.final_episodes
     return evaluator.evaluate(agent.policy, settings.seed, Stream.RESULT, episodes)
 
 
-def _same_environment(settings: Settings, spaces: Spaces, env: Any, trust: bool) -> Environment:
+def _same_environment(settings: Settings, spaces: Spaces, env: Any, trust: bool) -> AnyEnvironment:
     environment = make_environment(settings, env, trust=trust)
     if environment.spaces != spaces:
         raise UsageError(
@@ -168,7 +181,7 @@ def _unedited_settings(stored: StoredRun) -> Settings:
     path = stored.path / CONFIG
     if not path.exists():
         return stored.settings
-    edited = validate(read_file(path)).with_fixed_schedules()
+    edited = stored.read_settings(read_file(path))
     now, before = as_dotted(edited), as_dotted(stored.settings)
     for key in sorted((now.keys() | before.keys()) - {"steps"}):
         if now.get(key) != before.get(key):

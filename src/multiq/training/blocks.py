@@ -1,4 +1,4 @@
-"""What the host works out for the compiled driver: schedules and random words of some rounds."""
+"""What the host works out for a compiled call: schedules and random words of some rounds."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,6 +9,8 @@ from jaxtyping import Int, UInt32
 from multiq.agent import schedule
 from multiq.agent.randomness import Stream, word_pairs
 from multiq.config.schema import Settings
+
+MOST_ROUNDS = 2048
 
 
 class Position(NamedTuple):
@@ -21,20 +23,36 @@ class Block(NamedTuple):
     """Only the first `rounds` are played, and fewer if an episode's end uses up the updates."""
 
     rounds: Int[Any, ""]
+    first_round: Int[Any, ""]
+    first_update: Int[Any, ""]
     start: Position
     plan: schedule.Plan
-    round_bits: UInt32[Any, "rounds 3 copies 2"]
-    """For exploring, for the environment's step, and for a new episode."""
     sample_bits: UInt32[Any, "updates batch words"]
     update_words: UInt32[Any, "updates 2"]
+    inputs: Any = None
+    """What the driver needs for these rounds."""
+
+    def may_play(self, updates: Any, position: Position) -> Any:
+        return (position.played < self.rounds) & (updates >= position.updates_due)
+
+    def may_learn(self, updates: Any, position: Position) -> Any:
+        in_block = updates < self.first_update + len(self.update_words)
+        return in_block & (updates < position.updates_due)
 
 
 class Blocks:
-    def __init__(self, settings: Settings, episode_bytes: int, words_per_draw: int) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        episode_bytes: int,
+        words_per_draw: int,
+        most_rounds: int = MOST_ROUNDS,
+    ) -> None:
         self.settings, self.pairs = settings, math.ceil(words_per_draw / 2)
         learning, copies = settings.learning, settings.env.copies
         draw_bytes = 8 * self.pairs * learning.batch_size / learning.steps_per_update
-        self.rounds = int(np.clip(2**20 / (copies * (episode_bytes + 24 + draw_bytes)), 1, 2048))
+        fitting = 2**20 / (copies * (episode_bytes + 24 + draw_bytes))
+        self.rounds = int(np.clip(fitting, 1, most_rounds))
         """Long enough to hide the call from Python; short enough that its draws stay in cache."""
         self.updates = math.ceil(self.rounds * copies / learning.steps_per_update) + 1
 
@@ -54,9 +72,10 @@ class Blocks:
         sample_bits = word_pairs(seed, Stream.UPDATES, first_update, self.updates, draws)
         return Block(
             np.array(rounds, np.int32),
+            np.array(first_round, np.int32),
+            np.array(first_update, np.int32),
             Position(np.array(played, np.int32), np.array(updates_due, np.int32)),
             schedule.plan(settings, first_round, self.rounds, restart_round),
-            word_pairs(seed, Stream.ROUNDS, first_round, self.rounds, (3, settings.env.copies)),
             sample_bits.reshape(self.updates, draws[0], -1),
             word_pairs(seed, Stream.UPDATE_NOISE, first_update, self.updates),
         )

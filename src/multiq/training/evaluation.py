@@ -1,131 +1,95 @@
-"""Playing whole episodes with the greedy policy."""
+"""Playing whole episodes of a JAX environment."""
 
-import json
-from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
-from numpy.typing import NDArray
 
-from multiq.agent.compiling import compile_for
-from multiq.agent.policy import Actor, Policy
-from multiq.agent.randomness import Stream, as_keys, word_pairs
+from multiq.agent.compiling import compile_for, device, loops_in_python
+from multiq.agent.policy import Actor, Policy, epsilon_greedy
+from multiq.agent.randomness import Stream, as_keys, evaluation_bits, word_pairs
 from multiq.config.schema import Settings
 from multiq.envs.episodes import Environment, Episode, select
 from multiq.envs.histories import as_history
-from multiq.errors import DivergenceError
+from multiq.training.results import Evaluation, Forecast, from_episodes
 
 # Always this many at a time, so one program serves and no episode depends on how many are played.
 LANES = 32
 
-
-@dataclass(frozen=True, eq=False)
-class Evaluation:
-    """One entry for each episode. A score is the return, unless the game defines its own."""
-
-    scores: NDArray[np.float64]
-    returns: NDArray[np.float64]
-    lengths: NDArray[np.int64]
-    predicted_q: float
-    """Over all steps, the mean Q-value of the action taken."""
-    real_return: float
-    """The mean discounted training reward that followed. A cut episode ends in its last value."""
-
-    @property
-    def overestimation(self) -> float:
-        return self.predicted_q - self.real_return
-
-    @property
-    def mean_score(self) -> float:
-        return float(self.scores.mean())
-
-    def as_json(self) -> str:
-        fields = {name: np.asarray(value).tolist() for name, value in vars(self).items()}
-        means = {"mean_score": self.mean_score, "overestimation": self.overestimation}
-        return json.dumps(means | fields)
-
-    def __str__(self) -> str:
-        scores = self.scores
-        if len(scores) == 1:
-            return f"{self.mean_score:.5g} in 1 episode"
-        return (
-            f"{self.mean_score:.5g} over {len(scores):,} episodes (standard deviation "
-            f"{scores.std(ddof=1):.3g}, from {scores.min():.5g} to {scores.max():.5g})"
-        )
-
-    def __repr__(self) -> str:
-        return f"<Evaluation: mean score {self}>"
+Words = UInt32[Array, "lanes 2"]
 
 
 class Lanes(NamedTuple):
+    """Each plays one whole episode. Taking the first to end would favour short ones."""
+
     episodes: Episode
     scores: Float[Array, "*lanes"]
     playing: Bool[Array, "*lanes"]
-    cut: Bool[Array, "*lanes"]
-    predicted: Float[Array, "*lanes"]
-    """The sum of the Q-values of the actions taken."""
-    real: Float[Array, "*lanes"]
-    """The sum over those steps of the discounted reward since."""
-    credit: Float[Array, "*lanes"]
-    """What the latest reward adds to `real`: 1 + γ + γ² + ..., a term for each step so far."""
+    forecast: Forecast
 
 
 class Evaluator:
     def __init__(self, settings: Settings, environment: Environment) -> None:
-        self.environment, self.gamma = environment, settings.learning.gamma
+        self.settings, self.environment = settings, environment
         self.actor = Actor(settings.network, environment.spaces)
         self.step_limit = environment.step_limit or settings.evaluation.step_limit
         self._play = compile_for(settings, self._play_lanes)
+        if loops_in_python(settings):
+            self._play = self._play_in_python
+            self._pieces = [compile_for(settings, f) for f in (self._begin, self._step, self._end)]
+
+    def close(self) -> None:
+        """A JAX environment holds nothing."""
 
     def evaluate(self, policy: Policy, seed: int, stream: Stream, episodes: int) -> Evaluation:
         batches = [
             self._play(policy, word_pairs(seed, stream, first, LANES), np.int32(episodes - first))
             for first in range(0, episodes, LANES)
         ]
-        scores, returns, lengths, predicted, real = (
-            np.concatenate(column, dtype=np.float64)[:episodes]
-            for column in zip(*batches, strict=True)
-        )
-        if not np.isfinite([scores, returns]).all():
-            raise DivergenceError("The environment gave a NaN or infinite reward. Check its step.")
-        means = (float(sums.sum() / lengths.sum()) for sums in (predicted, real))
-        return Evaluation(scores, returns, lengths.astype(np.int64), *means)
+        return from_episodes(np.concatenate(batches, axis=1, dtype=np.float64)[:, :episodes])
 
     def _play_lanes(
-        self, policy: Policy, words: UInt32[Array, "lanes 2"], wanted: Int[Array, ""]
+        self, policy: Policy, words: Words, wanted: Int[Array, ""]
     ) -> tuple[Array, ...]:
-        """Each lane plays one whole episode. Taking the first to end would favour short ones."""
-        environment = self.environment
+        step, first = partial(self._step, policy, words), self._begin(words, wanted)
+        return self._end(policy, jax.lax.while_loop(lambda lanes: lanes.playing.any(), step, first))
 
-        def q_values(episodes: Episode) -> Array:
-            return self.actor.q_values(policy, as_history(episodes.observation, episodes.earlier))
+    def _play_in_python(self, policy: Policy, words: Words, wanted: np.int32) -> tuple[Array, ...]:
+        begin, step, end = self._pieces
+        policy, lanes = jax.device_put(policy, device(self.settings)), begin(words, wanted)
+        while np.asarray(lanes.playing).any():
+            lanes = step(policy, words, lanes)
+        return end(policy, lanes)
 
-        def step(lanes: Lanes) -> Lanes:
-            values = q_values(lanes.episodes)
-            # Keys that differ give unrelated draws, so counting up from the first key is enough.
-            counts = (lanes.episodes.length + 1).astype(jnp.uint32)
-            keys = as_keys(words + counts[:, None] * np.array([0, 1], np.uint32))
-            actions = values.argmax(axis=1).astype(jnp.int32)
-            episodes, outcome = jax.vmap(environment.step)(lanes.episodes, actions, keys)
-            credit = 1 + self.gamma * lanes.credit
-            moved = Lanes(
-                episodes,
-                outcome.score,
-                playing=~outcome.ended & (episodes.length < self.step_limit),
-                cut=~outcome.terminated,
-                predicted=lanes.predicted + values.max(axis=1),
-                real=lanes.real + credit * outcome.training_reward,
-                credit=credit,
-            )
-            return jax.vmap(select)(lanes.playing, moved, lanes)
+    def _begin(self, words: Words, wanted: Int[Array, ""]) -> Lanes:
+        first, zeros = jax.vmap(self.environment.begin)(as_keys(words)), jnp.zeros(LANES, "float32")
+        return Lanes(first, zeros, jnp.arange(LANES) < wanted, Forecast(zeros, zeros, zeros))
 
-        first, zeros = jax.vmap(environment.begin)(as_keys(words)), jnp.zeros(LANES, jnp.float32)
-        playing = jnp.arange(LANES) < wanted
-        lanes = Lanes(first, zeros, playing, playing, zeros, zeros, zeros)
-        lanes = jax.lax.while_loop(lambda lanes: lanes.playing.any(), step, lanes)
-        ends = lanes.episodes
-        rest = jnp.where(lanes.cut, self.gamma * lanes.credit * q_values(ends).max(axis=1), 0.0)
-        return lanes.scores, ends.total_reward, ends.length, lanes.predicted, lanes.real + rest
+    def _step(self, policy: Policy, words: Words, lanes: Lanes) -> Lanes:
+        history = as_history(lanes.episodes.observation, lanes.episodes.earlier)
+        values = self.actor.q_values(policy, history)
+        # Keys that differ give unrelated draws, so counting up from the first key is enough.
+        counts = (lanes.episodes.length + 1).astype(jnp.uint32)
+        keys = as_keys(words + counts[:, None] * np.array([0, 1], np.uint32))
+        actions, value = values.argmax(axis=1).astype(jnp.int32), values.max(axis=1)
+        if epsilon := self.settings.evaluation.epsilon:
+            bits = evaluation_bits(words, counts)
+            actions = epsilon_greedy(values, self.actor.legal(history), jnp.float32(epsilon), bits)
+            value = values[jnp.arange(LANES), actions]
+        episodes, outcome = jax.vmap(self.environment.step)(lanes.episodes, actions, keys)
+        forecast = lanes.forecast.after(
+            value, outcome.training_reward, outcome.terminated, self.settings.learning.gamma
+        )
+        playing = ~outcome.ended & (episodes.length < self.step_limit)
+        moved = Lanes(episodes, outcome.score, playing, forecast)
+        return jax.vmap(select)(lanes.playing, moved, lanes)
+
+    def _end(self, policy: Policy, lanes: Lanes) -> tuple[Array, ...]:
+        ends, forecast = lanes.episodes, lanes.forecast
+        values = self.actor.q_values(policy, as_history(ends.observation, ends.earlier))
+        # What follows a termination may be anything, even a NaN.
+        sums = forecast.completed(jnp.where(forecast.credit > 0, values.max(axis=1), 0.0))
+        return lanes.scores, ends.total_reward, ends.length, *sums

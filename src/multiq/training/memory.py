@@ -3,6 +3,7 @@
 import math
 from itertools import pairwise
 
+import jax
 import numpy as np
 import psutil
 
@@ -10,6 +11,8 @@ from multiq.agent.compiling import device
 from multiq.config.schema import Settings
 from multiq.envs.spaces import Spaces
 from multiq.errors import UsageError
+from multiq.networks.eyes import Eyes
+from multiq.networks.own_encoder import MakeEncoder
 from multiq.networks.q_network import layer_widths
 
 STEP_BYTES = 12
@@ -20,7 +23,7 @@ PARAMETER_COPIES = 10
 ACTIVATION_COPIES = 6
 
 
-def check_memory(settings: Settings, spaces: Spaces) -> None:
+def check_memory(settings: Settings, spaces: Spaces, encoder: MakeEncoder | None) -> None:
     sight, learning = settings.network, settings.learning
     observation = sum(math.prod(p.shape) * np.dtype(p.dtype).itemsize for p in spaces.parts)
     extras = 4 * learning.boost
@@ -30,15 +33,18 @@ def check_memory(settings: Settings, spaces: Spaces) -> None:
     slot = observation + 8 * sight.previous_step + STEP_BYTES + 3 * extras
     replay = settings.replay.capacity * slot
 
-    widths = [*layer_widths(sight, spaces), spaces.action_count]
+    eyes = Eyes(sight, spaces, encoder, rng=np.random.default_rng(0))
+    widths = [*layer_widths(sight, eyes.width), spaces.action_count]
     weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
-    activations = max(learning.batch_size, settings.env.copies) * sum(widths)
+    weights += sum(array.size for array in jax.tree.leaves(eyes))
+    seen = spaces.feature_count * (sight.history if sight.recurrence == "none" else 1)
+    activations = max(learning.batch_size, settings.env.copies) * (seen + sum(widths[1:]))
     if sight.recurrence != "none":
         weights += sight.hidden[-1] * widths[-2]
         activations *= sight.history
     floats = PARAMETER_COPIES * weights + ACTIVATION_COPIES * activations
     network = 4 * settings.learning.members * floats
-    free = _free_bytes(settings.threads)
+    free = _free_bytes(settings)
     if replay + network > free:
         fix = (
             "replay.capacity"
@@ -52,8 +58,8 @@ def check_memory(settings: Settings, spaces: Spaces) -> None:
         )
 
 
-def _free_bytes(threads: int) -> int:
-    accelerator = device(threads).memory_stats()
+def _free_bytes(settings: Settings) -> int:
+    accelerator = device(settings).memory_stats()
     if accelerator and "bytes_limit" in accelerator:
         return accelerator["bytes_limit"] - accelerator["bytes_in_use"]
     return psutil.virtual_memory().available

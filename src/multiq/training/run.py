@@ -18,48 +18,70 @@ from multiq.agent.policy import Policy, untrained_policy
 from multiq.agent.randomness import Stream
 from multiq.config.schema import Settings
 from multiq.envs.episodes import Environment
-from multiq.envs.spaces import feature_bounds
+from multiq.envs.making import AnyEnvironment
 from multiq.errors import DivergenceError
-from multiq.networks.features import no_scaling, scaling_from_bounds
+from multiq.networks.own_encoder import MakeEncoder
+from multiq.networks.scaling import first_scaling
 from multiq.runs.files import filled
 from multiq.runs.metrics import OVERESTIMATION, Row
 from multiq.runs.reading import StoredRun
 from multiq.runs.writing import RunWriter
-from multiq.training.compiled import CompiledDriver, TrainingState
-from multiq.training.evaluation import Evaluation, Evaluator
+from multiq.training.compiled import CompiledDriver
+from multiq.training.driver import Driver, TrainingState, number
+from multiq.training.evaluation import Evaluator
+from multiq.training.host import HostDriver
+from multiq.training.host_evaluation import HostEvaluator
 from multiq.training.memory import check_memory
 from multiq.training.progress import Display
+from multiq.training.results import Evaluation
 
-# Calls into the compiled loop are kept to about this long, so that Ctrl-C is noticed.
+# Calls into the driver are kept to about this long, so that Ctrl-C is noticed.
 SECONDS_PER_CALL = 0.25
+# A periodic evaluation never cuts an episode before this.
+LEAST_PATIENCE = 1_000
+
+
+def make_driver(settings: Settings, environment: AnyEnvironment, method: Method) -> Driver:
+    if isinstance(environment, Environment):
+        return CompiledDriver(settings, environment, method)
+    return HostDriver(settings, environment, method)
+
+
+def make_evaluator(settings: Settings, environment: AnyEnvironment) -> Evaluator | HostEvaluator:
+    if isinstance(environment, Environment):
+        return Evaluator(settings, environment)
+    return HostEvaluator(settings, environment)
 
 
 class Run:
     def __init__(
         self,
         settings: Settings,
-        environment: Environment,
+        environment: AnyEnvironment,
         method: Method,
+        encoder: MakeEncoder | None,
         stored: StoredRun | None = None,
     ) -> None:
         spaces = environment.spaces
-        check_memory(settings, spaces)
-        self.settings = settings
-        self.driver = CompiledDriver(settings, environment, method)
-        self.evaluator = Evaluator(settings, environment)
+        check_memory(settings, spaces, encoder)
+        self.settings, self.spaces, self.encoder = settings, spaces, encoder
+        self.driver = make_driver(settings, environment, method)
+        self.evaluator = make_evaluator(settings, environment)
         self.rounds = 0
         self.rows: list[Row] = []
         self.best_score, self.best_step = -math.inf, 0
         self._shown_score = "no score yet"
 
-        scaling = no_scaling(spaces)
-        if settings.env.scaling == "bounds":
-            scaling = scaling_from_bounds(*feature_bounds(environment.env.observation_space))
-        self.best_policy = untrained_policy(settings, spaces, scaling)
+        scaling = first_scaling(settings.env.scaling, spaces, environment.observation_space)
+        self.best_policy = untrained_policy(settings, spaces, scaling, encoder)
         if stored and stored.manifest.state:
             self._restore(stored, stored.arrays(stored.manifest.state))
         else:
             self.state = self.driver.initial_state(self.best_policy)
+
+    def close(self) -> None:
+        self.driver.close()
+        self.evaluator.close()
 
     @property
     def step(self) -> int:
@@ -104,7 +126,7 @@ class Run:
         self.rounds += rounds
         self._check_finite(self.state.tally)
         affordable = int(rounds * SECONDS_PER_CALL / (time.perf_counter() - began))
-        return min(max(affordable, 1), self.driver.blocks.rounds)
+        return self.driver.rounds_per_call(affordable)
 
     def _check_finite(self, tree: PyTree) -> None:
         if not all(np.isfinite(np.asarray(array)).all() for array in jax.tree.leaves(tree)):
@@ -121,12 +143,22 @@ class Run:
 
     def _evaluate(self) -> Evaluation:
         policy, settings = self._current_policy(), self.settings
-        evaluation = self.evaluator.evaluate(
-            policy, settings.seed, Stream.SELECTION, settings.evaluation.episodes
-        )
+        asked = policy, settings.seed, Stream.SELECTION, settings.evaluation.episodes
+        evaluator = self.evaluator
+        if isinstance(evaluator, HostEvaluator) and not evaluator.environment.step_limit:
+            evaluation = evaluator.evaluate(*asked, limit=self._patience())
+        else:
+            evaluation = evaluator.evaluate(*asked)
         if (score := evaluation.mean_score) >= self.best_score:
             self.best_score, self.best_step, self.best_policy = score, self.step, policy
         return evaluation
+
+    def _patience(self) -> int:
+        """Where a periodic evaluation cuts an episode. In Python, one that never ends is slow."""
+        interval, episodes = self.settings.evaluation.interval, self.settings.evaluation.episodes
+        assert interval
+        latest = next((row.episode_length for row in reversed(self.rows) if row.episodes), 0)
+        return max(LEAST_PATIENCE, interval // episodes, math.ceil(2 * latest))
 
     def _log(self, evaluation: Evaluation | None, seconds: float) -> None:
         tally = jax.tree.map(np.array, self.state.tally)
@@ -139,7 +171,7 @@ class Run:
         restart = self.driver.restart_round(self.state) * self.settings.env.copies
         row = Row(
             step=self.step,
-            updates=int(np.array(self.state.learner.updates)),
+            updates=number(self.state.learner.updates),
             episodes=int(episodes),
             episode_score=score,
             episode_return=total_reward,
@@ -174,7 +206,7 @@ class Run:
         best = stored.manifest.snapshot("best")
         if best.selection_score is not None:
             self.best_score, self.best_step = best.selection_score, best.step
-            self.best_policy = stored.policy(best)
+            self.best_policy = stored.policy(best, self.encoder)
         for row in self.rows:
             self._note_score(row)
 

@@ -7,17 +7,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from multiq.agent.compiling import compile_for, device
+from multiq.agent.method import find_encoder
 from multiq.agent.policy import Actor, Policy
 from multiq.config.schema import Settings
 from multiq.config.sources import user_path
 from multiq.envs.histories import NO_ACTION, Recall, as_history
 from multiq.envs.spaces import Spaces
 from multiq.errors import UsageError
+from multiq.networks.own_encoder import MakeEncoder
 from multiq.runs import metrics
 from multiq.runs.manifest import Which
 from multiq.runs.reading import Folder, StoredRun
 from multiq.runs.writing import new_run
-from multiq.training.evaluation import Evaluation
+from multiq.training.results import Evaluation
 
 
 class Agent:
@@ -45,18 +47,18 @@ class Agent:
 
         # Flattened once, since a call's cost grows with the tree that it is passed.
         leaves, structure = jax.tree.flatten(policy)
-        self._leaves = jax.device_put(leaves, device(settings.threads))
+        self._leaves = jax.device_put(leaves, device(settings, acting=True))
 
         actor, recall = Actor(settings.network, spaces), Recall(settings.network)
-        remembers = recall.frames > 1 or recall.previous_step
 
         def look(leaves: list[jax.Array], parts: Any, seen: Any = None, *step: Any) -> Any:
+            parts = tuple(part[0] for part in parts)
             seen = recall.after(seen[0], seen[1], parts, *step) if seen else recall.begin(parts)
             history = as_history(*jax.tree.map(lambda array: array[None], seen))
             values = actor.q_values(jax.tree.unflatten(structure, leaves), history)[0]
-            return values, seen if remembers else None
+            return values, seen if recall.remembers else None
 
-        self._look = compile_for(settings, look)
+        self._look = compile_for(settings, look, acting=True)
         self.reset()
 
     def reset(self) -> None:
@@ -75,27 +77,27 @@ class Agent:
 
     def act(
         self, observation: Any, *, mask: ArrayLike | None = None, reward: float | None = None
-    ) -> int:
+    ) -> Any:
         """The action with the highest value, as the environment numbers it."""
         values, seen = self._values(observation, mask, reward)
         best = int(values.argmax())
         if values[best] == -np.inf:
             raise UsageError("The mask allows no action. Allow at least one.")
         self._seen, self._action = seen, best
-        return best + self.spaces.first_action
+        return self.spaces.own_action(best)
 
     def _values(
         self, observation: Any, mask: ArrayLike | None, reward: float | None
     ) -> tuple[NDArray[np.float32], Any]:
-        parts = tuple(part.checked(observation) for part in self.spaces.parts)
+        if (source := self.spaces.mask_source) and mask is None:
+            origin = "info['action_mask']" if source == "info" else "env.action_masks()"
+            raise UsageError(f"This agent was trained with a mask. Give mask={origin}.")
+        parts = self.spaces.stacked([observation], [mask])
         remembered = () if self._seen is None else (self._seen, *self._last_step(reward))
         found, seen = self._look(self._leaves, parts, *remembered)
         values = np.array(found)
         if mask is not None:
-            legal = np.asarray(mask, bool)
-            if legal.shape != values.shape:
-                raise UsageError(f"The mask has shape {legal.shape}, for {len(values)} actions.")
-            values[~legal] = -np.inf
+            values[~self.spaces.read_mask(mask)] = -np.inf
         return values, seen
 
     def _last_step(self, reward: float | None) -> tuple[Any, ...]:
@@ -120,17 +122,23 @@ class Agent:
 
 
 def load(
-    folder: Folder, checkpoint: Which = "best", *, trust: bool = False, env: Any = None
+    folder: Folder,
+    checkpoint: Which = "best",
+    *,
+    trust: bool = False,
+    env: Any = None,
+    encoder: MakeEncoder | None = None,
 ) -> Agent:
     """Open a run's agent: the best in the periodic evaluations, the `"last"`, or a step's.
 
-    Acting needs none of the user's code. `trust` and `env` are kept for `evaluate`.
+    Of the user's code, acting needs only an encoder. `trust` and `env` are kept for `evaluate`.
     """
     run = StoredRun(folder)
+    encoder = find_encoder(run.settings.network, encoder, trust)
     while True:
         try:
             snapshot = run.manifest.snapshot(checkpoint)
-            policy, rows = run.policy(snapshot), run.rows()
+            policy, rows = run.policy(snapshot, encoder), run.rows()
         except UsageError:
             # A run that is still going may have replaced its checkpoint meanwhile.
             before, run = run, StoredRun(folder)

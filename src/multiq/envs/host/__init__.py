@@ -1,0 +1,1 @@
+"""Environments that are stepped from Python: Gymnasium's, and the Atari emulator."""
