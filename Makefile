@@ -2,7 +2,7 @@ PYTHON ?= python3
 PRODUCT := .venv
 DEV := .venv-dev
 
-.PHONY: demo test test-combinations test-install benchmark reference lock
+.PHONY: demo test test-host test-combinations test-install benchmark reference lock
 
 demo: $(PRODUCT)/ready
 	$(PRODUCT)/bin/multiq train flappy
@@ -12,7 +12,10 @@ test: $(DEV)/ready
 	$(DEV)/bin/ruff format --check
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
-	$(DEV)/bin/pytest -q -n 2 -m "not combinations"
+	$(DEV)/bin/pytest -q -n 2 -m "not combinations and not host"
+
+test-host: $(DEV)/ready
+	$(DEV)/bin/pytest -q -n 2 -m host
 
 test-combinations: $(DEV)/ready
 	$(DEV)/bin/pytest -q -n 2 -m combinations

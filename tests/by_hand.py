@@ -13,7 +13,7 @@ from multiq.agent.schedule import Plan
 from multiq.agent.targets import Batch
 from multiq.config.sources import resolve
 from multiq.envs.spaces import describe_spaces
-from multiq.networks.features import no_scaling
+from multiq.networks.scaling import first_scaling
 from multiq.replay.windows import Windows
 
 SPACES = describe_spaces(spaces.Dict({"action_mask": spaces.MultiBinary(3)}), spaces.Discrete(3))
@@ -52,7 +52,7 @@ class ByHand:
         learning = {"gamma": 0.5, "n_step": 2, "members": len(online), **learning}
         network = {"hidden": [], "dueling": False}
         settings = resolve("x", {"network": network, "learning": learning, "env.copies": 1})
-        policy = untrained_policy(settings, SPACES, no_scaling(SPACES))
+        policy = untrained_policy(settings, SPACES, first_scaling("none", SPACES))
         self.learner = Learner(settings, SPACES, make_method(settings.learning, 3, trust=True))
         policy = policy._replace(network=constant(policy.network, online))
         self.state = self.learner.initial_state(policy, (history(ALL_LEGAL)[0][0],))

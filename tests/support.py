@@ -13,9 +13,9 @@ from multiq.agent.method import make_method
 from multiq.agent.policy import untrained_policy
 from multiq.config.sources import resolve
 from multiq.envs.making import make_environment
-from multiq.networks.features import no_scaling
+from multiq.networks.scaling import first_scaling
 from multiq.runs.files import named
-from multiq.training.compiled import CompiledDriver
+from multiq.training.run import make_driver
 
 ROOT = Path(__file__).parent.parent
 
@@ -86,9 +86,15 @@ def start(env, settings):
     resolved = resolve("object:test" if handed else env, settings)
     environment = make_environment(resolved, handed, trust=True)
     method = make_method(resolved.learning, environment.spaces.action_count, trust=True)
-    driver = CompiledDriver(resolved, environment, method)
-    policy = untrained_policy(resolved, environment.spaces, no_scaling(environment.spaces))
+    driver = make_driver(resolved, environment, method)
+    scaling = first_scaling(resolved.env.scaling, environment.spaces)
+    policy = untrained_policy(resolved, environment.spaces, scaling)
     return driver, driver.initial_state(policy)
+
+
+def compiled_block(driver, state):
+    block = driver.blocks.make(0, 1, 0)._replace(inputs=driver._inputs(0))
+    return driver.play_block.lower(state, block).compile()
 
 
 def whole_passes(program, sizes):

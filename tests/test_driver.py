@@ -3,9 +3,18 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cartpole import CartPole
-from support import SHORT, Countdown, Masked, Tabular, assert_same_arrays, start, whole_passes
+from support import (
+    SHORT,
+    Countdown,
+    Masked,
+    Tabular,
+    assert_same_arrays,
+    compiled_block,
+    start,
+    whole_passes,
+)
 
-from multiq.agent.compiling import device
+from multiq.replay.cpu import private_cpu
 
 # A prime, so that no other array shares a dimension with replay.
 SLOTS = 10_007
@@ -22,10 +31,7 @@ SLOTS = 10_007
 def test_the_compiled_loop_never_copies_the_buffer(env, settings):
     rows = SLOTS * settings["env.copies"]
     driver, state = start(env, settings | {"replay.capacity": rows})
-    assert (
-        whole_passes(driver.play_block.lower(state, driver.blocks.make(0, 1, 0)).compile(), [rows])
-        == []
-    )
+    assert whole_passes(compiled_block(driver, state), [rows]) == []
 
     addresses = [
         ring.unsafe_buffer_pointer() for ring in jax.tree.leaves(state.learner.memory.replay[:2])
@@ -64,7 +70,7 @@ def test_each_thread_count_has_its_own_device():
     if jax.default_backend() != "cpu":
         pytest.skip("threads are a setting of the CPU")
     _, state = start(Masked, SHORT | {"threads": 2})
-    assert state.learner.updates.device.client is device(2).client is not device(1).client
+    assert state.learner.updates.device.client is private_cpu(2).client is not private_cpu(1).client
 
 
 class Metronome(Tabular):

@@ -73,7 +73,7 @@ def variant(**attributes):
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        (variant(action_space=spaces.Box(0, 1)), "Discrete action space"),
+        (variant(action_space=spaces.Box(0, 1)), "MultiDiscrete action space"),
         (variant(observation_space=spaces.Box(0, 1, (2,))), r"shape \(\), but its space has"),
         (
             variant(
@@ -88,7 +88,6 @@ def variant(**attributes):
         (variant(step=lambda self, state, action, key: (state, 0)), "must return"),
         (variant(step=lambda self, state, action, key: 1 if action else 0), "fails under jax.jit"),
         (variant(__init__=lambda self: 1 / 0), "ZeroDivisionError"),
-        (lambda: gymnasium.make("CartPole-v1"), "steps in Python"),
         (lambda: 3, "not a JAX environment"),
     ],
 )

@@ -22,6 +22,8 @@ BASE = dotted(TINY) | {
     "evaluation.step_limit": 20,
 }
 PRIORITISED = {"replay.sampling": "proportional"}
+HOSTED = {"env.id": "gyms:Drift"}
+PICTURES = {"env.id": "gyms:Spot"}
 REMEMBERING = {"network.history": 2}
 
 # Each key's other value, and any settings without which it has no part to play.
@@ -34,6 +36,10 @@ CHANGES = {
     "env.options": {"edge": 2},
     "env.step_limit": 5,
     "env.scaling": "none",
+    "env.lag": (8, HOSTED),
+    "network.encoder": ("flat", PICTURES),
+    "network.encoder_options": ({"widths": [2, 2]}, PICTURES),
+    "network.channels": ("first", PICTURES),
     "network.hidden": [5],
     "network.history": 2,
     "network.recurrence": ("elu", REMEMBERING),
@@ -65,6 +71,8 @@ CHANGES = {
     "learning.l2": 0.1,
     "learning.target_blend": 0.5,
     "learning.target_interval_updates": 9,
+    "shaping.clip": 0.6,
+    "shaping.life_ends": (True, HOSTED),
     "shaping.step_reward": 0.1,
     "shaping.terminal_reward": -1,
     "exploration.start": 0.2,
@@ -82,6 +90,7 @@ CHANGES = {
     "evaluation.interval": 200,
     "evaluation.episodes": 9,
     "evaluation.final_episodes": 3,
+    "evaluation.epsilon": 0.9,
     "evaluation.step_limit": (7, {"env.id": "support:endless_walk"}),
     "output.log_interval": 50,
     "output.snapshots": 0,
@@ -112,7 +121,8 @@ def outcome(as_json):
 
 
 def test_the_table_has_every_setting():
-    assert CHANGES.keys() == multiq.settings().keys()
+    # Workers must change nothing, which the host driver's tests check.
+    assert CHANGES.keys() | {"env.workers"} == multiq.settings().keys()
 
 
 def test_without_a_change_the_outcome_is_the_same():

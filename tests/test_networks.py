@@ -9,10 +9,11 @@ from scipy.stats import chisquare
 from multiq.agent.optimizers import scale_by_adam
 from multiq.config.schema import NetworkSettings
 from multiq.config.sources import resolve
-from multiq.envs.spaces import describe_spaces, feature_bounds
-from multiq.networks.features import features, scaling_from_bounds
+from multiq.envs.spaces import describe_spaces
+from multiq.networks.features import Inputs, features
 from multiq.networks.members import create_members, member_values
 from multiq.networks.regularizers import BatchNorm, Training, with_statistics
+from multiq.networks.scaling import first_scaling
 from multiq.replay.hashing import spun
 from multiq.replay.indexing import fraction
 
@@ -110,7 +111,7 @@ def test_values_and_gradients_equal_the_textbook_network(network, members, batch
 
         return jax.jit(jax.grad(total, (0, 1), has_aux=True))(networks, x)
 
-    ours = with_gradient(lambda networks, x: member_values(networks, x, every_frame))
+    ours = with_gradient(lambda networks, x: member_values(networks, Inputs(x), every_frame))
     assert len(networks.encoder.layers) == len(network["hidden"])
     assert_close(ours, with_gradient(twin), 2e-5)
 
@@ -156,10 +157,9 @@ def test_features_worked_by_hand():
     )
     observation = {"a": [7.5, 20, 30, 3], "b": (5, [1, 0]), "c": [[0, 51]]}
     described = describe_spaces(space, spaces.Discrete(2))
-    parts = tuple(jnp.asarray(part.checked(observation))[None, None] for part in described.parts)
-    actual = features(
-        NetworkSettings(), described, scaling_from_bounds(*feature_bounds(space)), parts
-    )
+    parts = tuple(jnp.asarray(part)[None] for part in described.stacked([observation], [None]))
+    scaling = first_scaling("bounds", described, space)
+    actual = features(NetworkSettings(), described, scaling, parts).numbers
     np.testing.assert_allclose(actual[0, 0], [0.5, 20, 30, 3, 0, 1, 0, 0, 1, 1, 0, 0, 0.2], 1e-6)
 
 
@@ -171,6 +171,8 @@ def test_differences_and_the_previous_step_worked_by_hand():
         jnp.array([[-1], [-1], [1]]),
         jnp.float32([[0], [0], [7]]),
     )
-    scaling = scaling_from_bounds(*feature_bounds(space))
-    actual = features(network, describe_spaces(space, spaces.Discrete(2)), scaling, history)
+    described = describe_spaces(space, spaces.Discrete(2))
+    actual = features(
+        network, described, first_scaling("bounds", described, space), history
+    ).numbers
     np.testing.assert_allclose(actual[:, 0], [[0, 0, 0, 0], [0.6, 0, 1, 7]], 1e-6)

@@ -6,7 +6,7 @@ import random
 import jax
 import numpy as np
 import pytest
-from support import TINY, Walk, start, whole_passes
+from support import TINY, Walk, compiled_block, start, whole_passes
 
 from multiq import UsageError
 from multiq.config.validation import dotted, validate
@@ -33,7 +33,7 @@ CHOICES = {
     "network.normalization": ["none", "layer", "batch"],
     "network.hidden": [(4,), (), (5, 4)],
     "env.copies": [1, 3],
-    "env.scaling": ["none", "bounds"],
+    "env.scaling": ["running", "bounds", "none"],
     "network.dueling": [False, True],
     "network.dropout": [0, 0.2],
     "network.differences": [False, True],
@@ -124,7 +124,7 @@ def test_a_refusal_names_a_setting_to_change(pair):
 def test_it_trains_without_copying_replay(row):
     driver, state = start(Walk, dotted(TINY) | row | {"replay.capacity": SLOTS * row["env.copies"]})
     before = jax.tree.map(np.array, state.learner.policy.network)
-    driver.play_block = driver.play_block.lower(state, driver.blocks.make(0, 1, 0)).compile()
+    driver.play_block = compiled_block(driver, state)
     sizes = {len(a) for a in jax.tree.leaves(state.learner.memory) if a.ndim and len(a) >= SLOTS}
     assert whole_passes(driver.play_block, sizes) == []
 

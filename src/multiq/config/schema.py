@@ -88,7 +88,7 @@ class NetworkSettings(Section):
     """Keyword arguments for the encoder. `patches` takes the lists `sizes` and `widths`."""
     channels: Literal["auto", "first", "last"] = "auto"
     """Which axis of a picture holds its channels. `auto` refuses a shape that leaves doubt."""
-    hidden: Widths = (64, 64)
+    hidden: Widths = (128, 128)
     """Widths of the hidden ReLU layers. An empty list gives a linear network."""
     history: Whole = Field(default=1, ge=1, le=256)
     """Observations that the network sees. Without a recurrence they are stacked."""
@@ -120,7 +120,7 @@ class LearningSettings(Section):
     """Q-networks. Each has its own target network, and the agent acts on their mean."""
     gamma: Real = Field(default=0.99, ge=0, le=1)
     """The discount."""
-    n_step: Whole = Field(default=5, ge=1, le=1_000)
+    n_step: Whole = Field(default=3, ge=1, le=1_000)
     """Rewards that a target sums before it bootstraps."""
     boost: bool = False
     """The cumulative reward boost: a stored action that is still greedy learns its real return."""
@@ -134,7 +134,7 @@ class LearningSettings(Section):
     """The frames of a history at which a recurrence's Q-values are trained."""
     batch_size: Whole = Field(default=128, ge=1, le=65_536)
     """Transitions in each update."""
-    steps_per_update: Real = Field(default=16.0, ge=0.001, le=1_000_000)
+    steps_per_update: Real = Field(default=8.0, ge=0.001, le=1_000_000)
     """Steps between updates. Below 1: several updates per step."""
     after: Literal["step", "episode"] = "step"
     """With `episode`, the updates that an episode's steps earn wait for its end."""
@@ -154,7 +154,7 @@ class LearningSettings(Section):
     """The factor of the weights' summed sizes, added to the loss."""
     l2: Real = Field(default=0.0, ge=0, le=1e6)
     """The factor of the weights' summed squares, added to the loss."""
-    target_blend: Real = Field(default=0.02, ge=0, le=1)
+    target_blend: Real = Field(default=0.1, ge=0, le=1)
     """How far the target network moves to the network at a sync: 1 copies, 0 turns it off."""
     target_interval_updates: Whole = Field(default=1, ge=1, le=MAX_COUNT)
     """Updates between syncs of the target network."""
@@ -208,7 +208,7 @@ class ReplaySettings(Section):
 class EvaluationSettings(Section):
     interval: Steps | None = None
     """Steps between the periodic evaluations that pick the best agent. Unset: `steps` / 10."""
-    episodes: Whole = Field(default=32, ge=1, le=MAX_EPISODES)
+    episodes: Whole = Field(default=16, ge=1, le=MAX_EPISODES)
     """Episodes in each periodic evaluation."""
     final_episodes: Whole = Field(default=100, ge=1, le=MAX_EPISODES)
     """Fresh episodes that give the run's result."""

@@ -12,5 +12,5 @@ def training_reward(shaping: ShapingSettings, reward: Any, lost: Any) -> Any:
     if shaping.step_reward:
         reward = reward + shaping.step_reward
     if shaping.terminal_reward:
-        reward = reward + lost.astype(reward.dtype) * shaping.terminal_reward
+        reward = reward + lost * shaping.terminal_reward
     return reward

@@ -78,7 +78,7 @@ class Part(BaseModel):
                 self.check_shape(np.array(value, object).shape)
         if array.dtype.kind not in "biuf":
             raise UsageError(f"The {self.name} holds something other than finite numbers.")
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
+        if array.dtype.kind == "f" and np.count_nonzero(np.isfinite(array)) < array.size:
             raise UsageError(f"The {self.name} holds a NaN or an infinity, not finite numbers.")
         converted = array.astype(self.dtype, copy=False)
         if converted is not array:

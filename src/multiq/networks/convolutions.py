@@ -78,7 +78,9 @@ class Convolution(eqx.Module):
             y = affine(x.reshape(-1, x.shape[3]), self.weight[0, 0], self.bias)
         else:
             axes = ("NHWC", "HWIO", "NHWC")
-            y = jax.lax.conv_general_dilated(x, jnp.asarray(self.weight), (1, 1), "VALID", None, None, axes)
+            y = jax.lax.conv_general_dilated(
+                x, jnp.asarray(self.weight), (1, 1), "VALID", None, None, axes
+            )
             y = y.reshape(-1, len(self.bias)) + self.bias
         return relu(y).reshape(items, *self.sides, -1)
 

@@ -33,7 +33,7 @@ class OwnEncoder(eqx.Module):
         self, make: MakeEncoder, shape: tuple[int, ...], *, rng: np.random.Generator
     ) -> None:
         try:
-            module = make(shape, key=jax.random.key(rng.integers(2**31)))
+            module = make(shape, key=jax.random.key(rng.spawn(1)[0].integers(2**31)))
             example = jax.ShapeDtypeStruct(shape, jnp.float32)
             self.width = jax.eval_shape(lambda x: jnp.ravel(module(x)), example).size
         except Exception as error:

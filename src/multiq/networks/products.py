@@ -25,6 +25,8 @@ THIN = 8
 FEW_OUTPUTS = 4
 # A gradient of up to this many rows is quicker summed over slabs of the batch than by the library.
 NARROW = 16
+# A batch of patches is longer than this, and a batch of transitions seldom is.
+LONG = 1_024
 
 
 def transposed(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
@@ -38,6 +40,9 @@ def transposed_times(
     left: Float[Array, "batch rows"], right: Float[Array, "batch columns"]
 ) -> Float[Array, "rows columns"]:
     batch, rows = left.shape
+    if batch > LONG and rows > right.shape[1]:
+        # XLA writes the transposed side out, so that should be the smaller.
+        return once(right.T @ left).T
     if rows <= NARROW and batch > INLINE_SIDE and batch % SLAB == 0:
         slabs = jax.vmap(transposed)(_slabs(left)) @ _slabs(right)
         return reduce(jnp.add, slabs)
@@ -45,6 +50,14 @@ def transposed_times(
         return transposed(left) @ right
     slabs = left.reshape(batch, -1, SLAB).transpose(1, 2, 0)
     return (slabs @ jnp.broadcast_to(right, (len(slabs), *right.shape))).reshape(rows, -1)
+
+
+def times_transposed(
+    left: Float[Array, "batch inner"], right: Float[Array, "columns inner"]
+) -> Float[Array, "batch columns"]:
+    if right.size > SMALL and len(right) > len(left):
+        return once(right @ left.T).T
+    return left @ transposed(right)
 
 
 def times(
@@ -78,7 +91,7 @@ def linear(
 
 linear.defvjp(
     lambda x, weight: (linear(x, weight), (x, weight)),
-    lambda saved, dy: (dy @ transposed(saved[1]), transposed_times(saved[0], dy)),
+    lambda saved, dy: (times_transposed(dy, saved[1]), transposed_times(saved[0], dy)),
 )
 
 
@@ -94,7 +107,11 @@ def affine(
 
 affine.defvjp(
     lambda x, weight, bias: (affine(x, weight, bias), (x, weight)),
-    lambda saved, dy: (dy @ transposed(saved[1]), transposed_times(saved[0], dy), column_sums(dy)),
+    lambda saved, dy: (
+        times_transposed(dy, saved[1]),
+        transposed_times(saved[0], dy),
+        column_sums(dy),
+    ),
 )
 
 

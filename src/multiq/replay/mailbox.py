@@ -15,32 +15,32 @@ from jaxtyping import PyTree
 from multiq.replay import cpu
 
 
-def compiled(function: Callable[..., Any], **jit_arguments: Any) -> Any:
-    on_cpu = jax.sharding.make_single_device_sharding(cpu.private_cpu(1))
+def compiled(function: Callable[..., Any], place: Any = None, **jit_arguments: Any) -> Any:
+    on_cpu = jax.sharding.make_single_device_sharding(place or cpu.private_cpu(1))
     options = cpu.KEEP_BARRIERS | cpu.ONE_THREAD | cpu.SMALL_ARRAYS
     return jax.jit(function, out_shardings=on_cpu, compiler_options=options, **jit_arguments)
 
 
 @cache
-def _zeros(size: int) -> Any:
+def _zeros(size: int, place: Any) -> Any:
     # Made by a program, so that the memory is XLA's own and not an array's of NumPy.
-    return compiled(lambda: jax.numpy.zeros(size, "int32"))
+    return compiled(lambda: jax.numpy.zeros(size, "int32"), place)
 
 
 class Mailbox:
-    """`call` runs `state, box = function(state, box)`, which must be given both to use up.
+    """`call` runs `state, box = function(state, box, ...)`, which must use both up.
 
     The box is then rewritten where it lies, so `integers`, `floats` and `pairs`, which are views of
     it, serve from call to call. They are valid only while this object lives: copy what you keep.
     """
 
-    def __init__(self, function: Any, state: PyTree, size: int) -> None:
+    def __init__(self, function: Any, state: PyTree, size: int, place: Any = None) -> None:
         self.function, self.state = function, state
-        self._box = _zeros(size)()
+        self._box = _zeros(size, place)()
         self._view()
 
-    def call(self) -> None:
-        self.state, self._box = self.function(self.state, self._box)
+    def call(self, *arguments: Any) -> None:
+        self.state, self._box = self.function(self.state, self._box, *arguments)
         if self._box.block_until_ready().unsafe_buffer_pointer() != self._address:
             self._view()
 
@@ -51,5 +51,15 @@ class Mailbox:
         self.integers = np.frombuffer(memory, np.int32)
         self.floats, self.pairs = (
             np.frombuffer(memory, np.float32),
-            np.frombuffer(memory, np.uint64),
+            np.frombuffer(memory, np.uint64, len(memory) // 2),
         )
+
+
+class Parcel:
+    """A `Mailbox` for an accelerator, which shares no memory: the box is sent there and back."""
+
+    def __init__(self, function: Any, state: PyTree, size: int, place: Any = None) -> None:
+        self.function, self.state, self.integers = function, state, np.zeros(size, np.int32)
+
+    def call(self, *arguments: Any) -> None:
+        self.state, self.integers[:] = self.function(self.state, self.integers, *arguments)

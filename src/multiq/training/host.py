@@ -21,23 +21,22 @@ from multiq.config.schema import Settings
 from multiq.envs.episodes import select
 from multiq.envs.histories import NO_ACTION, Observation, Recall
 from multiq.envs.host.environment import HostEnvironment
-from multiq.envs.host.episodes import HostEpisodes
+from multiq.envs.host.episodes import ACTION, COLUMNS, LOST, OVER, REWARD, TERMINATED, HostEpisodes
+from multiq.envs.shaping import training_reward
 from multiq.envs.spaces import Arrays
 from multiq.replay.storage import Steps
 from multiq.training.blocks import Block, Blocks
 from multiq.training.driver import Driver, Round, TrainingState, entry
 from multiq.training.player import Player
 
-# The rows of `Record.table`. The last four are a round's totals.
-ACTION, REWARD, TRAINING_REWARD, TERMINATED, OVER, SCORE, RETURN, LENGTH = range(8)
-
 
 class Record(NamedTuple):
     """A stretch's rounds. Each array has an axis for them in front."""
 
-    table: np.ndarray
+    outcomes: np.ndarray
     reached: Arrays
     acts_on: Arrays
+    """Written only where an episode ended."""
 
 
 class HostDriver(Driver):
@@ -50,7 +49,7 @@ class HostDriver(Driver):
         self.ahead = -(-settings.env.lag // copies)
         self.stretch = max(self.ahead, 1)
         self.blocks = Blocks(settings, 0, self.learner.experience.words, self.stretch)
-        self.player = Player(settings, spaces, copies)
+        self.player = Player(settings, spaces, copies, beside=self.ahead > 0)
         self._records = [self._empty_record() for _ in range(2)]
         self._restart = compile_for(settings, self._restarted, donate_argnums=0)
         self._thread = ThreadPoolExecutor(1, "multiq-learner")
@@ -67,6 +66,7 @@ class HostDriver(Driver):
     def _play_until(self, state: TrainingState, played: int, stop: int) -> TrainingState:
         if self._episodes is None:
             state = self._begin(state, played)
+            self.player.adopt(state.learner.policy)
         learn, restart_round = super()._play_until, self.restart_round(state)
         last_round = -(-self.settings.steps // self.settings.env.copies)
         while played < stop:
@@ -89,12 +89,11 @@ class HostDriver(Driver):
         settings, environment, copies = self.settings, self.environment, self.settings.env.copies
         group = environment.open(copies, in_step=True)
         self._episodes = HostEpisodes(
-            group, environment.spaces, settings.shaping, settings.env.step_limit
+            group, environment.spaces, settings.env.step_limit, settings.shaping.life_ends
         )
         seeds = word_pairs(settings.seed, Stream.FIRST_EPISODES, played * copies, copies)[:, 0]
         self._episodes.begin(dict(enumerate(seeds.tolist())))
         self._recorded = played
-        self.player.adopt(state.learner.policy)
         if played:
             return self._restart(state, self._episodes.observations)
         policy = jax.tree.map(np.array, state.learner.policy)
@@ -115,20 +114,17 @@ class HostDriver(Driver):
         steps = (np.arange(first, stop) - restart_round) * settings.env.copies
         bits = round_words(settings.seed, first, stop - first, settings.env.copies)[:, 0]
         for index, epsilon in enumerate(schedule.epsilon(settings, steps).tolist()):
-            actions, _ = player.choose(episodes.observations, epsilon, bits[index])
-            outcomes = episodes.step(dict(enumerate(actions.tolist())))
+            player.choose(episodes.observations, epsilon, bits[index])
+            outcomes = episodes.step(dict(enumerate(player.actions.tolist())))
             record, row = self._record_of(first + index), (first + index) % self.stretch
-            totals = episodes.scores, episodes.returns, episodes.lengths
-            record.table[row] = actions, *outcomes, *totals
-            for kept, observations in zip(record.reached, episodes.observations, strict=True):
-                kept[row] = observations
-            if (ended := outcomes.over | outcomes.terminated).any():
-                actions[ended] = NO_ACTION
-                if over := np.flatnonzero(outcomes.over).tolist():
+            record.outcomes[row] = outcomes
+            player.rewards[...] = record.outcomes[row, :, REWARD]
+            _keep(record.reached, row, episodes.observations)
+            if ended := [c for c, one in enumerate(outcomes) if one[OVER] or one[TERMINATED]]:
+                player.actions[ended] = NO_ACTION
+                if over := [copy for copy in ended if outcomes[copy][OVER]]:
                     episodes.begin(dict.fromkeys(over))
-            for kept, observations in zip(record.acts_on, episodes.observations, strict=True):
-                kept[row] = observations
-            player.note(actions, outcomes.reward)
+                _keep(record.acts_on, row, episodes.observations)
         self._recorded = stop
 
     def _record_of(self, round_number: int) -> Record:
@@ -137,7 +133,7 @@ class HostDriver(Driver):
     def _empty_record(self) -> Record:
         size, parts = (self.stretch, self.settings.env.copies), self.environment.spaces.parts
         reached, acts_on = (tuple(np.zeros(size + p.shape, p.dtype) for p in parts) for _ in "12")
-        return Record(np.zeros((size[0], 8, size[1]), np.float32), reached, acts_on)
+        return Record(np.zeros((*size, len(COLUMNS)), np.float32), reached, acts_on)
 
     def _first_inputs(self) -> Arrays:
         return tuple(part[0] for part in self._records[0].acts_on)
@@ -155,10 +151,16 @@ class HostDriver(Driver):
 
     def _round(self, state: TrainingState, block: Block, index: Int[Array, ""]) -> Round:
         record: PyTree = entry(block.inputs, jax.lax.rem(block.first_round + index, self.stretch))
-        table, joined = record.table, jax.vmap(self.recall.joined)
+        table, joined = record.outcomes.T, jax.vmap(self.recall.joined)
         actions, terminated = table[ACTION].astype(jnp.int32), table[TERMINATED] > 0
         ended = terminated | (table[OVER] > 0)
         reached = joined(record.reached, actions, table[REWARD])
         acts_on = jax.vmap(select)(ended, jax.vmap(self.recall.begin)(record.acts_on)[0], reached)
-        steps = Steps(actions, table[TRAINING_REWARD], terminated, ended, reached, acts_on)
+        reward = training_reward(self.settings.shaping, table[REWARD], table[LOST])
+        steps = Steps(actions, reward, terminated, ended, reached, acts_on)
         return Round(steps, steps, table[OVER:].T)
+
+
+def _keep(kept: Arrays, row: int, observations: Arrays) -> None:
+    for rows, part in zip(kept, observations, strict=True):
+        rows[row] = part

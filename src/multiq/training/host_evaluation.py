@@ -1,5 +1,6 @@
 """Playing whole episodes of an environment that is stepped from Python, on copies of its own."""
 
+import jax
 import numpy as np
 
 from multiq.agent.policy import Policy
@@ -7,8 +8,18 @@ from multiq.agent.randomness import Stream, evaluation_bits, word_pairs
 from multiq.config.schema import Settings
 from multiq.envs.histories import NO_ACTION
 from multiq.envs.host.environment import HostEnvironment
-from multiq.envs.host.episodes import HostEpisodes
+from multiq.envs.host.episodes import (
+    COLUMNS,
+    LENGTH,
+    LOST,
+    OVER,
+    REWARD,
+    SCORE,
+    TERMINATED,
+    HostEpisodes,
+)
 from multiq.envs.host.groups import Group
+from multiq.envs.shaping import training_reward
 from multiq.training.player import Player
 from multiq.training.results import Evaluation, Forecast, from_episodes
 
@@ -20,7 +31,7 @@ class HostEvaluator:
         self.settings, self.environment = settings, environment
         self.step_limit = environment.step_limit or settings.evaluation.step_limit
         self.lanes = min(settings.env.copies, max(MOST_LANES, settings.env.workers))
-        self.player = Player(settings, environment.spaces, self.lanes)
+        self.player = Player(settings, environment.spaces, self.lanes, beside=False)
         self._group: Group | None = None
 
     def close(self) -> None:
@@ -31,46 +42,42 @@ class HostEvaluator:
         self, policy: Policy, seed: int, stream: Stream, episodes: int, limit: int | None = None
     ) -> Evaluation:
         """Every episode has its own seed and is played to its end, in whichever lane is free."""
-        settings, player, lanes = self.settings, self.player, np.arange(self.lanes)
+        settings, player, epsilon = self.settings, self.player, self.settings.evaluation.epsilon
         self._group = self._group or self.environment.open(self.lanes, in_step=False)
         limit = min(limit or self.step_limit, self.step_limit)
-        played = HostEpisodes(self._group, self.environment.spaces, settings.shaping, limit)
+        played = HostEpisodes(
+            self._group, self.environment.spaces, limit, settings.shaping.life_ends
+        )
         words, columns = word_pairs(seed, stream, 0, episodes), np.zeros((5, episodes))
-        player.adopt(policy)
+        player.adopt(jax.device_put(policy, player.place))
 
-        numbers, begun = np.zeros(self.lanes, int), 0
-        busy, over = np.zeros((2, self.lanes), bool)
-        forecast, bits = Forecast(*np.zeros((3, self.lanes))), words[numbers]
-        actions, rewards = np.full(self.lanes, NO_ACTION), np.zeros(self.lanes)
-        while begun < episodes or busy.any():
-            if len(free := lanes[~busy][: episodes - begun]):
-                numbers[free], begun = begun + np.arange(len(free)), begun + len(free)
-                played.begin(
-                    dict(zip(free.tolist(), words[numbers[free], 0].tolist(), strict=True))
-                )
-                busy[free], actions[free] = True, NO_ACTION
-                forecast = Forecast(*(np.where(np.isin(lanes, free), 0.0, a) for a in forecast))
-            if settings.evaluation.epsilon:
-                bits = evaluation_bits(words[numbers], played.lengths.astype(np.uint32) + 1)
-            player.note(actions, rewards)
-            actions, values = player.choose(played.observations, settings.evaluation.epsilon, bits)
+        # The episodes' numbers: those not yet begun, and each busy lane's.
+        waiting, playing = iter(range(episodes)), dict[int, int]()
+        latest, sums = np.zeros((self.lanes, len(COLUMNS))), np.zeros((3, self.lanes))
+        own_words = np.zeros((self.lanes, 2), np.uint32)
+        while True:
+            free = [lane for lane in range(self.lanes) if lane not in playing]
+            if begun := dict(zip(free, waiting, strict=False)):
+                lanes, playing = list(begun), dict(sorted((playing | begun).items()))
+                own_words[lanes], player.actions[lanes] = words[list(begun.values())], NO_ACTION
+                latest[lanes] = sums[:, lanes] = 0
+                played.begin({lane: int(own_words[lane, 0]) for lane in lanes})
+            if not playing:
+                return from_episodes(columns)
+            counts = latest[:, LENGTH].astype(np.uint32) + 1
+            bits = evaluation_bits(own_words, counts) if epsilon else own_words
+            player.choose(played.observations, epsilon, bits)
             # An episode is closed a round late, when its last observation has been valued.
-            if over.any():
-                totals = played.scores, played.returns, played.lengths
-                columns[:, numbers[over]] = np.array([*totals, *forecast.completed(values[:, 1])])[
-                    :, over
-                ]
-                busy &= ~over
-            over = np.zeros_like(busy)
-            if busy.any():
-                outcomes = played.step(
-                    dict(zip(lanes[busy].tolist(), actions[busy].tolist(), strict=True))
-                )
-                forecast = forecast.after(
-                    values[:, 0],
-                    outcomes.training_reward,
-                    outcomes.terminated,
-                    settings.learning.gamma,
-                )
-                rewards, over = outcomes.reward, outcomes.over & busy
-        return from_episodes(columns)
+            for lane in [lane for lane in playing if latest[lane, OVER]]:
+                forecast = Forecast(*sums[:, lane]).completed(player.values[lane, 1])
+                columns[:, playing.pop(lane)] = *latest[lane, SCORE:], *forecast
+            if playing:
+                actions = player.actions.tolist()
+                latest[list(playing)] = played.step({lane: actions[lane] for lane in playing})
+                player.rewards[...] = latest[:, REWARD]
+                sums[:] = self._forecast_after(Forecast(*sums), latest)
+
+    def _forecast_after(self, forecast: Forecast, outcomes: np.ndarray) -> Forecast:
+        settings, terminated = self.settings, outcomes[:, TERMINATED] > 0
+        reward = training_reward(settings.shaping, outcomes[:, REWARD], outcomes[:, LOST])
+        return forecast.after(self.player.values[:, 0], reward, terminated, settings.learning.gamma)

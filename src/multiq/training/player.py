@@ -1,11 +1,12 @@
 """Choosing actions from Python for several copies, in one compiled call for each round."""
 
+from itertools import accumulate
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Int, PyTree
 from numpy.typing import NDArray
 
 from multiq.agent.compiling import compile_for, device
@@ -14,54 +15,81 @@ from multiq.config.schema import Settings
 from multiq.envs.episodes import select
 from multiq.envs.histories import NO_ACTION, Recall, as_history
 from multiq.envs.spaces import Arrays, Spaces
-
-# The columns of the one small array that a call is passed, since each array adds to its cost.
-ACTION, REWARD, EPSILON, BITS = 0, 1, 2, slice(3, 5)
+from multiq.replay.mailbox import Mailbox, Parcel
 
 
 class Player:
-    def __init__(self, settings: Settings, spaces: Spaces, copies: int) -> None:
+    """A call's arguments and results are views of one box, since each array adds to its cost.
+
+    `actions` holds the choices, and `values` each one's Q-value and the highest. The next call
+    takes `actions` to have been played and to have earned `rewards`. Where the caller has written
+    `NO_ACTION` there instead, a history begins.
+    """
+
+    def __init__(self, settings: Settings, spaces: Spaces, copies: int, *, beside: bool) -> None:
+        """`beside` says that the learner goes on while this plays."""
         self.actor, self.recall = Actor(settings.network, spaces), Recall(settings.network)
-        self.place = device(settings, acting=True)
-        self._choose = compile_for(settings, self._traced, acting=True, donate_argnums=1)
-        self._floats = np.zeros((copies, 5), np.float32)
-        self._words = self._floats.view(np.uint32)
-        self._seen = None
-        self.note(np.full(copies, NO_ACTION), 0.0)
+        self.place = device(settings, acting=beside)
+        self._layout = [
+            np.empty(copies, np.int32),
+            np.empty((copies, 2), np.float32),
+            np.empty(copies, np.float32),
+            np.empty(1, np.float32),
+            np.empty((copies, 2), np.uint32),
+            *(np.empty((copies, *part.shape), part.dtype) for part in spaces.parts),
+        ]
+        *self._starts, size = accumulate((-(-a.nbytes // 4) for a in self._layout), initial=0)
+        seen = None
+        if self.recall.remembers:
+            shapes = jax.eval_shape(jax.vmap(self.recall.begin), tuple(self._layout[5:]))
+            seen = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
+        traced = compile_for(settings, self._traced, acting=beside, donate_argnums=(0, 1))
+        kind = Mailbox if self.place.platform == "cpu" else Parcel
+        self._box = kind(traced, jax.device_put(seen, self.place), size, self.place)
+        self._view()
+        self.actions[:] = NO_ACTION
+        # Quicker than `device_put`, whose cost is for each array.
+        self.beside, self._copied = beside, compile_for(settings, list, acting=beside)
 
     def adopt(self, policy: Policy) -> None:
-        """Act on a copy of this policy from now on."""
-        # Flattened, since a call's cost grows with the tree that it is passed.
-        leaves, self._structure = jax.tree.flatten(policy)
-        if self.place.platform == "cpu":
-            leaves = [np.array(leaf) for leaf in leaves]
-        self._leaves = jax.device_put(leaves, self.place, may_alias=self.place.platform == "cpu")
+        """Act on this policy from now on: on a copy, if the learner goes on to reuse it."""
+        self._leaves, self._structure = jax.tree.flatten(policy)
+        if self.beside:
+            self._leaves = self._copied([np.array(leaf) for leaf in self._leaves])
 
-    def note(self, actions: NDArray[Any], rewards: NDArray[Any] | float) -> None:
-        """What led to the next observations. `NO_ACTION` begins a copy's history anew."""
-        self._floats[:, ACTION], self._floats[:, REWARD] = actions, rewards
+    def choose(self, observations: Arrays, epsilon: float, bits: NDArray[np.uint32]) -> None:
+        self._epsilon[0], self._bits[...] = epsilon, bits
+        for kept, part in zip(self._parts, observations, strict=True):
+            kept[...] = part
+        self._box.call(self._leaves)
+        if self._box.integers is not self._viewed:
+            self._view()
 
-    def choose(
-        self, observations: Arrays, epsilon: float, bits: NDArray[np.uint32]
-    ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-        """Each copy's action, and two Q-values in a row: that action's and the highest."""
-        self._floats[:, EPSILON], self._words[:, BITS] = epsilon, bits
-        chosen, self._seen = self._choose(self._leaves, self._seen, observations, self._words)
-        columns = np.asarray(chosen)
-        return columns[:, 0].astype(np.int32), columns[:, 1:]
+    def _view(self) -> None:
+        words = self._viewed = self._box.integers
+        self.actions, self.values, self.rewards, self._epsilon, self._bits, *self._parts = (
+            np.ndarray(like.shape, like.dtype, words, 4 * start)
+            for like, start in zip(self._layout, self._starts, strict=True)
+        )
 
     def _traced(
-        self, leaves: list[Array], seen: PyTree, parts: tuple[Array, ...], words: Array
-    ) -> tuple[Array, PyTree]:
-        floats, recall = jax.lax.bitcast_convert_type(words, jnp.float32), self.recall
-        now = jax.vmap(recall.begin)(parts)
+        self, seen: PyTree, box: Int[Array, "words"], leaves: list[Array]
+    ) -> tuple[PyTree, Int[Array, "words"]]:
+        played, _, rewards, epsilon, bits, *parts = (
+            _read(box[start:], like) for like, start in zip(self._layout, self._starts, strict=True)
+        )
+        recall = self.recall
+        now = jax.vmap(recall.begin)(tuple(parts))
         if seen is not None:
-            later = jax.vmap(recall.after)(seen[0], seen[1], parts, floats[:, ACTION], floats[:, REWARD])
-            now = jax.vmap(select)(floats[:, ACTION] == NO_ACTION, now, later)
+            later = jax.vmap(recall.after)(seen[0], seen[1], tuple(parts), played, rewards)
+            now = jax.vmap(select)(played == NO_ACTION, now, later)
         history = as_history(*now)
         values = self.actor.q_values(jax.tree.unflatten(self._structure, leaves), history)
-        legal = self.actor.legal(history)
-        actions = epsilon_greedy(values, legal, floats[:, EPSILON], words[:, BITS])
-        taken = jnp.take_along_axis(values, actions[:, None], axis=1)[:, 0]
-        chosen = jnp.stack([actions, taken, values.max(axis=1)], axis=1, dtype=jnp.float32)
-        return chosen, now if recall.remembers else None
+        actions = epsilon_greedy(values, self.actor.legal(history), epsilon[0], bits)
+        both = jnp.stack([values[jnp.arange(len(actions)), actions], values.max(axis=1)], axis=1)
+        results = jnp.concatenate([actions, both.ravel().view(jnp.int32)])
+        return None if seen is None else now, box.at[: len(results)].set(results)
+
+
+def _read(words: Int[Array, "words"], like: NDArray[Any]) -> Array:
+    return words[: -(-like.nbytes // 4)].view(like.dtype)[: like.size].reshape(like.shape)

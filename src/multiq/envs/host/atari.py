@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import partial
+from math import nan
 from typing import Any
 
 import gymnasium
@@ -109,7 +110,7 @@ class Emulators:
 
     def step(self, actions: Mapping[int, int]) -> Promise:
         self.env.send(np.fromiter(actions.values(), np.int32))
-        return lambda: _answers(*self.env.recv())
+        return self._receive
 
     def close(self) -> None:
         self.env.close()
@@ -117,16 +118,14 @@ class Emulators:
     def _reset(self, chosen: np.ndarray, seeds: np.ndarray) -> Answers:
         options = None if chosen.all() else {"reset_mask": chosen}
         frames, info = self.env.reset(seed=seeds, options=options)
-        (frames,), table = _answers(frames, 0, 0, 0, info)
-        return Answers((frames[chosen],), table[chosen])
+        lives = info["lives"][chosen].tolist()
+        return Answers((frames[chosen, 0],), [(0, False, False, False, nan, n) for n in lives])
 
-
-def _answers(frames: np.ndarray, *step: Any) -> Answers:
-    *outcome, info = step
-    table = np.empty((len(frames), 6))
-    for column, values in enumerate((*outcome, 0, np.nan, info["lives"])):
-        table[:, column] = values
-    return Answers((frames[:, 0],), table)
+    def _receive(self) -> Answers:
+        frames, *outcomes, info = self.env.recv()
+        steps = zip(*(column.tolist() for column in (*outcomes, info["lives"])), strict=True)
+        rows = [(reward, end, cut, False, nan, lives) for reward, end, cut, lives in steps]
+        return Answers((frames[:, 0],), rows)
 
 
 def _cores() -> int:

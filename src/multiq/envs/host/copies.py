@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from multiq.envs.host.groups import REWARD, TERMINATED, TRUNCATED, Answers, Promise
+from multiq.envs.host.groups import Answers, Promise, Row
 from multiq.envs.spaces import MASK_KEY, Spaces
 from multiq.errors import UsageError, describe
 
@@ -61,13 +61,13 @@ class Copies:
             env.close()
 
     def _answers(self, steps: dict[int, tuple[Any, ...]]) -> Promise:
-        table = np.array([_row(*step) for step in steps.values()], np.float64)
+        rows = [_row(*step) for step in steps.values()]
         observations = [step[0] for step in steps.values()]
         masks = [self._mask(copy, *step) for copy, step in steps.items()]
-        answers = Answers(self.spaces.stacked(observations, masks), table)
+        answers = Answers(self.spaces.stacked(observations, masks), rows)
         if self.masked is not None:
-            some_legal = self.spaces.legal(answers.observations[self.masked]).any(axis=1)
-            if not (some_legal | table[:, [TERMINATED, TRUNCATED]].any(axis=1)).all():
+            some_legal = self.spaces.legal(answers.observations[self.masked]).any(axis=1).tolist()
+            if not all(legal or any(row[1:3]) for legal, row in zip(some_legal, rows, strict=True)):
                 raise UsageError(
                     "The action mask allows no action, but the episode goes on. End it there, or "
                     "allow an action."
@@ -92,26 +92,23 @@ class Copies:
         return info[MASK_KEY]
 
 
-def _row(_: Any, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]) -> list[float]:
+def _row(_: Any, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]) -> Row:
     try:
-        row = [_number(reward), _number(terminated), _number(truncated)]
+        number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        outcome = number, bool(terminated), bool(truncated)
     except (TypeError, ValueError):
         raise UsageError(
             "A step's reward, terminated and truncated must each be one number, and are "
             f"{reward!r}, {terminated!r} and {truncated!r}."
         ) from None
-    if not abs(row[REWARD]) <= LARGEST_REWARD:
+    if not abs(number) <= LARGEST_REWARD:
         raise UsageError(f"The environment gave a NaN or infinite reward: {reward!r}.")
     if not info:
-        return [*row, 0.0, math.nan, math.nan]
-    return [*row, _told(info, "won", 0.0), _told(info, "score"), _told(info, "lives")]
+        return *outcome, False, math.nan, math.nan
+    return *outcome, _told(info, "won") > 0, _told(info, "score"), _told(info, "lives")
 
 
-def _number(value: Any) -> float:
-    return float(value.item() if isinstance(value, np.ndarray) else value)
-
-
-def _told(info: dict[str, Any], key: str, default: float = math.nan) -> float:
+def _told(info: dict[str, Any], key: str) -> float:
     """Environments put anything in `info`, so only a number is taken to be meant for multiq."""
     value = info.get(key)
-    return float(value) if isinstance(value, int | float | np.number | np.bool_) else default
+    return float(value) if isinstance(value, int | float | np.number | np.bool_) else math.nan

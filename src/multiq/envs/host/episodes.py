@@ -1,72 +1,53 @@
 """A group's copies as the drivers see them: counting their episodes, and cut at a limit."""
 
+import math
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from multiq.config.schema import ShapingSettings
-from multiq.envs.host.groups import LIVES, REWARD, SCORE, TERMINATED, TRUNCATED, WON, Group
-from multiq.envs.shaping import training_reward
+from multiq.envs.host.groups import Answers, Group
 from multiq.envs.spaces import Arrays, Spaces
 
-Flags = NDArray[np.bool_]
+# An outcome's entries. TERMINATED is the learner's, which a lost life can be. OVER is the whole
+# episode's end, and the last three are that episode's so far.
+ACTION, REWARD, LOST, TERMINATED, OVER, SCORE, RETURN, LENGTH = COLUMNS = range(8)
 
-
-class Outcomes(NamedTuple):
-    """An entry for each copy. One that was not stepped has no reward and no ending."""
-
-    reward: NDArray[np.float64]
-    training_reward: NDArray[np.float64]
-    terminated: Flags
-    """For the learner: a true ending, or with `shaping.life_ends` a lost life."""
-    over: Flags
-    """The whole episode has terminated, or was cut short."""
+Outcome = tuple[float, ...]
 
 
 class HostEpisodes:
+    """It counts in plain Python, which for a few copies is many times quicker than NumPy."""
+
     def __init__(
-        self, group: Group, spaces: Spaces, shaping: ShapingSettings, step_limit: int | None
+        self, group: Group, spaces: Spaces, step_limit: int | None, life_ends: bool
     ) -> None:
-        self.group, self.shaping, self.step_limit = group, shaping, step_limit or np.inf
+        self.group, self.step_limit, self.life_ends = group, step_limit or math.inf, life_ends
         size = group.size
         self.observations: Arrays = tuple(np.zeros((size, *p.shape), p.dtype) for p in spaces.parts)
         """Each copy's latest, rewritten in place."""
-        self.lengths, self.returns = np.zeros(size), np.zeros(size)
-        self._told_scores, self._lives = np.full(size, np.nan), np.full(size, np.nan)
-
-    @property
-    def scores(self) -> NDArray[np.float64]:
-        return np.where(np.isfinite(self._told_scores), self._told_scores, self.returns)
+        self._so_far = [(0, 0.0, math.nan)] * size
 
     def begin(self, seeds: Mapping[int, int | None]) -> None:
-        copies = list(seeds)
-        observations, table = self.group.begin(seeds)()
-        self._see(copies, observations)
-        self.lengths[copies] = self.returns[copies] = 0
-        self._lives[copies] = table[:, LIVES]
+        answers = self.group.begin(seeds)()
+        self._see(seeds, answers)
+        for copy, (*_, lives) in zip(seeds, answers.rows, strict=True):
+            self._so_far[copy] = 0, 0.0, lives
 
-    def step(self, actions: Mapping[int, int]) -> Outcomes:
-        observations, table = self.group.step(actions)()
-        copies: slice | list[int] = slice(None)
-        if len(actions) < self.group.size:
-            copies, stepped = list(actions), table
-            table = np.zeros((self.group.size, table.shape[1]))
-            table[:, SCORE], table[:, LIVES] = self._told_scores, self._lives
-            table[copies] = stepped
-        self._see(copies, observations)
-        reward, terminated = table[:, REWARD], table[:, TERMINATED] != 0
-        self.lengths[copies] += 1
-        self.returns += reward
-        self._told_scores = table[:, SCORE]
-        over = terminated | (table[:, TRUNCATED] != 0) | (self.lengths >= self.step_limit)
-        if self.shaping.life_ends:
-            terminated = terminated | (table[:, LIVES] < self._lives)
-            self._lives = table[:, LIVES]
-        lost = terminated & (table[:, WON] == 0) if self.shaping.terminal_reward else None
-        return Outcomes(reward, training_reward(self.shaping, reward, lost), terminated, over)
+    def step(self, actions: Mapping[int, int]) -> list[Outcome]:
+        answers, outcomes = self.group.step(actions)(), list[Outcome]()
+        self._see(actions, answers)
+        for (copy, action), row in zip(actions.items(), answers.rows, strict=True):
+            reward, terminated, truncated, won, score, lives = row
+            length, total, lives_before = self._so_far[copy]
+            length, total = length + 1, total + reward
+            self._so_far[copy] = length, total, lives
+            over = terminated or truncated or length >= self.step_limit
+            terminated = terminated or (self.life_ends and lives < lives_before)
+            lost, score = terminated and not won, score if math.isfinite(score) else total
+            outcomes.append((action, reward, lost, terminated, over, score, total, length))
+        return outcomes
 
-    def _see(self, copies: slice | list[int], observations: Arrays) -> None:
-        for latest, new in zip(self.observations, observations, strict=True):
-            latest[copies] = new
+    def _see(self, copies: Mapping[int, object], answers: Answers) -> None:
+        rows = ... if len(copies) == self.group.size else list(copies)
+        for latest, new in zip(self.observations, answers.observations, strict=True):
+            latest[rows] = new

@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from multiq.envs.spaces import Arrays
 
-# The columns of `Answers.table`. The last two are NaN where the environment has none.
-REWARD, TERMINATED, TRUNCATED, WON, SCORE, LIVES = range(6)
+Row = tuple[float, bool, bool, bool, float, float]
+"""The reward, terminated, truncated, won, the score and the lives. The last two may be NaN."""
 
 
 class Answers(NamedTuple):
-    """A row for each copy that was asked."""
+    """An entry for each copy that was asked."""
 
     observations: Arrays
-    table: NDArray[np.float64]
+    rows: list[Row]
 
 
 Promise = Callable[[], Answers]
@@ -63,6 +63,6 @@ class Together:
 
 
 def _gather(promises: list[Promise]) -> Answers:
-    observations, tables = zip(*(promise() for promise in promises), strict=True)
+    observations, rows = zip(*(promise() for promise in promises), strict=True)
     parts = zip(*observations, strict=True)
-    return Answers(tuple(map(np.concatenate, parts)), np.concatenate(tables))
+    return Answers(tuple(map(np.concatenate, parts)), list(chain(*rows)))
