@@ -1,6 +1,7 @@
 PYTHON ?= python3
 PRODUCT := .venv
 DEV := .venv-dev
+BENCHMARK := .venv-benchmark
 
 .PHONY: demo test test-host test-combinations test-install benchmark reference lock
 
@@ -23,8 +24,8 @@ test-combinations: $(DEV)/ready
 test-install:
 	PYTHON=$(PYTHON) bash tests/install.sh
 
-benchmark: $(PRODUCT)/ready
-	$(PRODUCT)/bin/python benchmarks/run.py $(ONLY)
+benchmark: $(BENCHMARK)/ready
+	$(BENCHMARK)/bin/python benchmarks/run.py $(ONLY)
 
 reference: $(DEV)/ready
 	$(DEV)/bin/multiq settings --markdown > docs/settings.md
@@ -34,13 +35,15 @@ COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header 
 lock:
 	$(COMPILE) pyproject.toml --group build -o requirements/product.txt
 	$(COMPILE) pyproject.toml --group dev --all-extras --excludes requirements/left-out.txt -o requirements/dev.txt
+	$(COMPILE) pyproject.toml --group build --extra atari --extra box2d -c requirements/product.txt -o requirements/benchmark.txt
 	$(COMPILE) benchmarks/peers/rejax.in -c requirements/product.txt -o benchmarks/peers/rejax.txt
 	$(COMPILE) benchmarks/peers/cpprb.in -c requirements/product.txt -o benchmarks/peers/cpprb.txt
 	$(COMPILE) benchmarks/peers/sb3.in -o benchmarks/peers/sb3.txt
 
 $(PRODUCT)/ready: requirements/product.txt
 $(DEV)/ready: requirements/dev.txt
-$(PRODUCT)/ready $(DEV)/ready: pyproject.toml
+$(BENCHMARK)/ready: requirements/benchmark.txt
+$(PRODUCT)/ready $(DEV)/ready $(BENCHMARK)/ready: pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --no-deps -r $(filter %.txt,$^)
 	$(@D)/bin/pip install --quiet --no-deps --no-build-isolation --editable .

@@ -1,6 +1,6 @@
 """Every timing in the manual. `make benchmark` runs all parts, and `ONLY=step` one.
 
-Each measurement is its own process, pinned to one core. Leave the machine otherwise idle.
+Each measurement is its own process, pinned to one core or two. Leave the machine otherwise idle.
 """
 
 import json
@@ -10,59 +10,21 @@ import subprocess
 import sys
 import tempfile
 import time
-import venv
 from importlib.metadata import version
 from pathlib import Path
 
-HERE = Path(__file__).parent
-WORKERS = HERE / "workers"
-MULTIQ = Path(sys.executable).with_name("multiq")
-REPEATS = 5
-# The preset was tuned on seeds 100 to 123.
-REPORTED_SEEDS = range(10)
-
-
-def output(*command: object) -> str:
-    process = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-    if process.returncode:
-        sys.exit(f"{command} failed:\n{process.stderr}")
-    return process.stdout
-
-
-def seconds(*command: object) -> float:
-    began = time.perf_counter()
-    output(*command)
-    return time.perf_counter() - began
-
-
-def peer_python(name: str) -> Path:
-    """A peer's own virtual environment, made again when its pins or this Python change."""
-    folder, pins = HERE / ".peers" / name, HERE / "peers" / f"{name}.txt"
-    python, stamp = folder / "bin" / "python", folder / "installed"
-    wanted = sys.version + pins.read_text()
-    if not stamp.exists() or stamp.read_text() != wanted:
-        print(f"Installing {name} in {folder}", file=sys.stderr)
-        venv.create(folder, clear=True, with_pip=True)
-        output(python, "-m", "pip", "install", "-r", pins.with_suffix(".in"), "-c", pins)
-        stamp.write_text(wanted)
-    return python
-
-
-def in_turns(commands: dict[str, list[object]]) -> dict[str, list[float]]:
-    """The µs that each worker reports. In turns, so that a slow minute falls on all alike."""
-    runs = {name: [] for name in commands}
-    for _ in range(REPEATS):
-        for name, command in commands.items():
-            runs[name].append(1e6 * float(output(*command)))
-    return runs
-
-
-def show(title: str, runs: dict[str, list[float]]) -> None:
-    first = statistics.median(next(iter(runs.values())))
-    print(f"\n{title}\n{'':28}{'µs':>8}{'range':>20}{'÷ first':>10}{'− first':>10}")
-    for name, times in runs.items():
-        median, spread = statistics.median(times), f"{min(times):.1f} to {max(times):.1f}"
-        print(f"{name:28}{median:>8.1f}{spread:>20}{median / first:>10.2f}{median - first:>10.1f}")
+import learning
+from harness import (
+    MULTIQ,
+    REPEATS,
+    WORKERS,
+    in_turns,
+    output,
+    peer_python,
+    seconds,
+    show,
+    use_cores,
+)
 
 
 def step() -> None:
@@ -119,19 +81,22 @@ def survey() -> None:
     )
 
 
-def flappy() -> None:
-    print("\nmultiq train flappy: the whole command, and its mean over 100 fresh episodes")
-    times, scores = [], []
-    for seed in REPORTED_SEEDS:
-        with tempfile.TemporaryDirectory() as folder:
-            times.append(seconds(MULTIQ, "train", "flappy", "--seed", seed, "--out", folder))
-            scores.append(json.loads(Path(folder, "result.json").read_text())["mean_score"])
-        print(f"seed {seed}: {times[-1]:.1f} s, {scores[-1]:.2f} pipes")
-    for unit, values in (("seconds", times), ("pipes", scores)):
-        mean, deviation = statistics.mean(values), statistics.stdev(values)
-        print(
-            f"{unit}: mean {mean:.2f}, sd {deviation:.2f}, {min(values):.2f} to {max(values):.2f}"
-        )
+def host() -> None:
+    commands = {
+        f"multiq, lag {lag}": [sys.executable, WORKERS / "multiq_step.py", 100_000, lag]
+        for lag in (256, 0)
+    } | {"sb3": [peer_python("sb3"), WORKERS / "sb3_step.py", 100_000]}
+    show("Gymnasium's CartPole, with the same settings", in_turns(commands))
+
+
+def nature() -> None:
+    pythons = {"multiq": sys.executable, "sb3": peer_python("sb3")}
+    runs = {
+        name: [1e6 * taken for taken in json.loads(output(python, WORKERS / f"{name}_nature.py"))]
+        for name, python in pythons.items()
+    }
+    show("A step of the Atari report, in ten stretches of 200", runs)
+    print(*(f"{name}: mean {statistics.mean(times):.0f} µs" for name, times in runs.items()))
 
 
 def calls() -> None:
@@ -154,18 +119,17 @@ def calls() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (step, flappy, calls, buffer, methods, survey)}
+    on_one_core = (step, host, learning.flappy, calls, buffer, methods, survey)
+    on_two = (nature, learning.defaults, learning.presets, learning.pong, learning.atari)
+    parts = {part.__name__: part for part in on_one_core + on_two}
     chosen = sys.argv[1:] or list(parts)
     if not set(chosen) <= parts.keys():
         sys.exit(f"Choose from: {', '.join(parts)}")
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    else:
-        print("This system can't pin a process, so the peers may use several cores.")
     os.environ["JAX_PLATFORMS"] = "cpu"
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     print(f"Python {sys.version.split()[0]}, JAX {version('jax')}")
     for name in chosen:
+        use_cores(1 if parts[name] in on_one_core else 2)
         parts[name]()
 
 

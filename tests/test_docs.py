@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jax.numpy as jnp
 import pytest
+from gyms import Spot
 from support import ROOT
 
 import multiq
@@ -41,6 +42,45 @@ def test_the_readme_masters_flappy_bird(monkeypatch):
 def test_the_page_on_environments_finds_the_way_along_the_corridor(monkeypatch):
     script = run_page(ROOT / "docs/environments.md", monkeypatch)
     assert script.agent.q_values(4).tolist() == pytest.approx([0.81, 1], abs=0.05)
+
+
+@pytest.mark.host
+def test_the_page_on_gymnasium_beats_every_fixed_stock_level(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    script = run_page(ROOT / "docs/gymnasium.md", monkeypatch)
+
+    def mean_profit(policy):
+        env, total = script.Shop(), 0
+        for seed in range(300):
+            observation, info = env.reset(seed=seed)
+            for _ in range(28):
+                observation, reward, _, _, info = env.step(policy(observation, info["action_mask"]))
+                total += reward
+        return total / 300
+
+    fixed = [mean_profit(lambda o, _, n=n: min(n - int(o["stock"][0]), 4)) for n in range(9)]
+    assert mean_profit(lambda seen, mask: script.agent.act(seen, mask=mask)) > 1.05 * max(fixed)
+    assert script.env.day == 28
+
+
+@pytest.mark.host
+@pytest.mark.usefixtures("quick_compiling")
+def test_the_pages_on_pictures_and_atari_run(monkeypatch):
+    pytest.importorskip("ale_py")
+    run_page(ROOT / "docs/pictures.md", monkeypatch)
+    settings = {"network.encoder": "encoders.py:Pooled", "network.encoder_options.width": 2}
+    settings |= {"steps": 16, "learning.warmup": 0, "env.step_limit": 5}
+    agent = multiq.train(Spot, settings=settings, quiet=True)
+    assert agent.policy.network.eyes.width == 2 * 4 * 4
+
+    brief = {"env.copies": 1, "env.step_limit": 5, "replay.capacity": 100}
+    multiq.train(
+        "atari-pong",
+        steps=9,
+        settings=brief | {"evaluation.final_episodes": 1},
+        out="runs/atari-pong",
+    )
+    assert -21 <= run_page(ROOT / "docs/atari.md", monkeypatch).score < -15
 
 
 def test_the_page_on_training_runs(monkeypatch):

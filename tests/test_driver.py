@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cartpole import CartPole
+from gyms import Spot
 from support import (
     SHORT,
     Countdown,
@@ -38,6 +39,14 @@ def test_the_compiled_loop_never_copies_the_buffer(env, settings):
     ]
     replay = driver.advance(state, 0, 3).learner.memory.replay
     assert [ring.unsafe_buffer_pointer() for ring in jax.tree.leaves(replay[:2])] == addresses
+
+
+@pytest.mark.host
+def test_nor_does_the_host_drivers_with_pictures():
+    settings = {"env.copies": 2, "replay.capacity": 2 * SLOTS, "replay.sampling": "proportional"}
+    driver, state = start(Spot, SHORT | settings | {"network.history": 2})
+    state = driver.advance(state, 0, 1)
+    assert whole_passes(compiled_block(driver, state), [2 * SLOTS]) == []
 
 
 def test_that_check_sees_a_copy():

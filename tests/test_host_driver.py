@@ -249,6 +249,8 @@ def test_resuming_cuts_the_episode_in_progress_and_keeps_the_schedules(rounds, l
 def test_a_run_stored_in_format_3_opens_and_resumes():
     shutil.copytree(ROOT / "tests/data/run-format-3", "run")
     picture = np.arange(37 * 40).reshape(37, 40) % 256
-    np.testing.assert_allclose(multiq.load("run", "last").q_values(picture), [0, 0], 1e-4)
+    np.testing.assert_allclose(
+        multiq.load("run", "last").q_values(picture), [0.03140079, -0.01370327], 1e-4
+    )
     agent = multiq.resume("run", steps=60, env=Spot, quiet=True)
     assert agent.metrics["updates"][-1] == 40

@@ -54,9 +54,7 @@ def find_encoder(network: NetworkSettings, handed: Any, trust: bool) -> MakeEnco
     return _find("encoder", network.encoder, dict.fromkeys(ENCODERS.choices), handed, trust)
 
 
-def _find(
-    role: str, name: str, built_in: Mapping[str, Any], handed: Any, trust: bool
-) -> Any:
+def _find(role: str, name: str, built_in: Mapping[str, Any], handed: Any, trust: bool) -> Any:
     if handed is not None and not callable(handed):
         raise UsageError(f"{role}= takes a function. To name one, use the settings.")
     if not is_users_code(name):

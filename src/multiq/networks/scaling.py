@@ -14,7 +14,7 @@ from multiq.networks.products import column_sums
 # Environments write "unbounded" as a huge number as often as they write infinity.
 LARGEST_REAL_RANGE = 1e9
 # The network's output for the largest discounted sum of rewards so far.
-LARGEST_OUTPUT = float(__import__("os").environ.get("LO", 10))
+LARGEST_OUTPUT = 10.0
 # A spread below this share of the mean is rounding.
 RESOLUTION = 1e-6
 
