@@ -3,7 +3,7 @@ PRODUCT := .venv
 DEV := .venv-dev
 BENCHMARK := .venv-benchmark
 
-.PHONY: demo test test-host test-combinations test-install benchmark reference lock
+.PHONY: demo test test-long test-combinations test-install benchmark reference lock
 
 demo: $(PRODUCT)/ready
 	$(PRODUCT)/bin/multiq train flappy
@@ -13,10 +13,10 @@ test: $(DEV)/ready
 	$(DEV)/bin/ruff format --check
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
-	$(DEV)/bin/pytest -q -n 2 -m "not combinations and not host"
+	$(DEV)/bin/pytest -q -n 2 -m "not combinations and not long"
 
-test-host: $(DEV)/ready
-	$(DEV)/bin/pytest -q -n 2 -m host
+test-long: $(DEV)/ready
+	$(DEV)/bin/pytest -q -n 2 -m long
 
 test-combinations: $(DEV)/ready
 	$(DEV)/bin/pytest -q -n 2 -m combinations

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import venv
+from contextlib import ExitStack
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -47,6 +48,23 @@ def in_turns(commands: dict[str, list[object]]) -> dict[str, list[float]]:
     for _ in range(REPEATS):
         for name, command in commands.items():
             runs[name].append(1e6 * float(output(*command)))
+    return runs
+
+
+def in_lockstep(commands: dict[str, list[object]], turns: int) -> dict[str, list[float]]:
+    """The same for workers that are slow to start, and that time one stretch for each line."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with ExitStack() as stack:
+        workers = {
+            n: stack.enter_context(subprocess.Popen(c, **pipes)) for n, c in commands.items()
+        }
+        if any(worker.stdout.readline() != "ready\n" for worker in workers.values()):
+            sys.exit("A worker failed to start")
+        runs = {name: [] for name in workers}
+        for _ in range(turns):
+            for name, worker in workers.items():
+                worker.stdin.write("\n")
+                runs[name].append(1e6 * float(worker.stdout.readline()))
     return runs
 
 

@@ -18,6 +18,7 @@ from harness import (
     MULTIQ,
     REPEATS,
     WORKERS,
+    in_lockstep,
     in_turns,
     output,
     peer_python,
@@ -91,10 +92,9 @@ def host() -> None:
 
 def nature() -> None:
     pythons = {"multiq": sys.executable, "sb3": peer_python("sb3")}
-    runs = {
-        name: [1e6 * taken for taken in json.loads(output(python, WORKERS / f"{name}_nature.py"))]
-        for name, python in pythons.items()
-    }
+    runs = in_lockstep(
+        {n: [python, WORKERS / f"{n}_nature.py"] for n, python in pythons.items()}, 10
+    )
     show("A step of the Atari report, in ten stretches of 200", runs)
     print(*(f"{name}: mean {statistics.mean(times):.0f} µs" for name, times in runs.items()))
 

@@ -66,7 +66,7 @@ def test_evaluate_as_json(cli):
         ("train json:lods", "Did you mean 'loads'"),
         ("train flapy", "Did you mean 'flappy'"),
         ("train NoSuchEnv-v0", "Unknown environment"),
-        ("train CartPole-v1", "gymnax:CartPole-v1"),
+        ("train Pendulum-v1", "continuous"),
         ("train flappy --set env.options.speed=2", "speed"),
         ("train flappy --set network.hidden=[65536,65536,65536,65536]", "GB is free"),
         ("train flappy --sed 1", "--sed"),
@@ -91,7 +91,7 @@ def test_a_buffer_that_cant_fit_is_refused_with_the_sizes(cli, monkeypatch):
 
 
 def test_presets_and_settings_are_listed(cli):
-    assert cli("presets")[1].startswith("flappy ")
+    assert "\nflappy " in cli("presets")[1]
     assert 'learning.rule = "double"\n    The target rule' in cli("settings")[1]
 
 

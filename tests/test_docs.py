@@ -44,7 +44,7 @@ def test_the_page_on_environments_finds_the_way_along_the_corridor(monkeypatch):
     assert script.agent.q_values(4).tolist() == pytest.approx([0.81, 1], abs=0.05)
 
 
-@pytest.mark.host
+@pytest.mark.long
 def test_the_page_on_gymnasium_beats_every_fixed_stock_level(monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     script = run_page(ROOT / "docs/gymnasium.md", monkeypatch)
@@ -63,7 +63,7 @@ def test_the_page_on_gymnasium_beats_every_fixed_stock_level(monkeypatch):
     assert script.env.day == 28
 
 
-@pytest.mark.host
+@pytest.mark.long
 @pytest.mark.usefixtures("quick_compiling")
 def test_the_pages_on_pictures_and_atari_run(monkeypatch):
     pytest.importorskip("ale_py")

@@ -41,7 +41,7 @@ def test_the_compiled_loop_never_copies_the_buffer(env, settings):
     assert [ring.unsafe_buffer_pointer() for ring in jax.tree.leaves(replay[:2])] == addresses
 
 
-@pytest.mark.host
+@pytest.mark.long
 def test_nor_does_the_host_drivers_with_pictures():
     settings = {"env.copies": 2, "replay.capacity": 2 * SLOTS, "replay.sampling": "proportional"}
     driver, state = start(Spot, SHORT | settings | {"network.history": 2})

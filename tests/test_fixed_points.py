@@ -10,6 +10,8 @@ from support import CONVERGING, Tabular, learned
 import multiq
 from multiq.agent.rules import RULES
 
+pytestmark = pytest.mark.long
+
 FOLLOWING = np.array([[-1, 1], [0, 2], [-1, 0]])
 REWARDS = np.array([[0.2, 0], [0, -0.3], [2, 0]])
 SLIP = 0.2
@@ -136,6 +138,7 @@ def test_max_overestimates_and_decoupled_rules_do_so_less():
         settings = {
             "steps": 100_000,
             "replay.capacity": 100_000,
+            "env.scaling": "none",
             "network.hidden": [],
             "network.dueling": False,
             "learning.rule": rule,

@@ -20,7 +20,7 @@ from multiq.config.validation import dotted
 from multiq.envs.making import make_environment
 from multiq.envs.spaces import describe_spaces
 
-pytestmark = [pytest.mark.host, pytest.mark.usefixtures("quick_compiling")]
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 
 SMALL = dotted(TINY) | {"env.lag": 10}
 

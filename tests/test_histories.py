@@ -8,6 +8,7 @@ from gymnasium import spaces
 from support import CONVERGING, SHORT, Coin, Tabular, start
 
 import multiq
+from multiq.networks.features import Inputs
 from multiq.replay import windows
 
 
@@ -67,7 +68,8 @@ def test_training_every_frame_does_not_favour_steps_that_were_survived():
     }
     agent = multiq.train(Coin, settings=CONVERGING | settings, quiet=True)
     at_each_frame = jax.tree.map(lambda array: jnp.asarray(array[0]), agent.policy.network)
-    np.testing.assert_allclose(at_each_frame(jnp.ones((4, 1, 1)), True), 1 / 0.55, atol=0.06)
+    inputs = Inputs(jnp.ones((4, 1, 1)), unit=agent.policy.scaling.unit)
+    np.testing.assert_allclose(at_each_frame(inputs, True), 1 / 0.55, atol=0.06)
 
 
 def test_the_previous_action_and_reward_are_seen():

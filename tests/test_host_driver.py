@@ -20,7 +20,7 @@ from multiq.config.validation import dotted
 from multiq.replay.storage import ACTION, CONTINUED, KIND, NO_STEP, TERMINATED, Replay
 from multiq.runs.reading import StoredRun
 
-pytestmark = pytest.mark.host
+pytestmark = pytest.mark.long
 
 QUICK = dotted(CONVERGING) | {"steps": 20_000, "learning.steps_per_update": 1}
 SMALL = dotted(TINY) | {"env.lag": 10}
@@ -250,7 +250,7 @@ def test_a_run_stored_in_format_3_opens_and_resumes():
     shutil.copytree(ROOT / "tests/data/run-format-3", "run")
     picture = np.arange(37 * 40).reshape(37, 40) % 256
     np.testing.assert_allclose(
-        multiq.load("run", "last").q_values(picture), [0.03140079, -0.01370327], 1e-4
+        multiq.load("run", "last").q_values(picture), [0.0314008, -0.01370328], 1e-4
     )
     agent = multiq.resume("run", steps=60, env=Spot, quiet=True)
     assert agent.metrics["updates"][-1] == 40

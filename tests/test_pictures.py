@@ -117,7 +117,7 @@ class Convolving(eqx.Module):
         return self.layers(picture)
 
 
-@pytest.mark.host
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("layout", "settings"),
     [
@@ -134,7 +134,7 @@ def test_it_learns_from_pictures(layout, settings):
     assert agent.q_values(Spot(layout).draw(1, 3)).argmax() == 1
 
 
-@pytest.mark.host
+@pytest.mark.long
 def test_an_encoder_of_the_users_trains_and_is_imported_only_on_trust(capsys):
     settings = SPOTTING | {"network.encoder_options.width": 5, "learning.members": 2}
     agent = multiq.train(Spot, encoder=Convolving, settings=settings, out="run")
@@ -153,7 +153,7 @@ def test_an_encoder_of_the_users_trains_and_is_imported_only_on_trust(capsys):
     assert all((moved[name] != weights[name]).any() for name in weights)
 
 
-@pytest.mark.host
+@pytest.mark.long
 @pytest.mark.usefixtures("quick_compiling")
 def test_with_a_jax_environment_a_loop_in_python_gives_what_the_compiled_one_does():
     def unchanged(shape, key):

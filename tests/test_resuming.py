@@ -16,6 +16,8 @@ import multiq
 from multiq.runs import files
 from multiq.runs.reading import StoredRun
 
+pytestmark = pytest.mark.long
+
 COMMAND = [sys.executable, "-m", "multiq"]
 # Long enough to be caught in the middle. Only the total differs, so it is the same program.
 LONG = SHORT | {"steps": 600_000}
@@ -79,7 +81,10 @@ def test_the_number_of_cores_changes_nothing():
 
 
 def stopped_midway(arguments, number, after_step):
+    # A shell's background job ignores SIGINT, and would pass that on.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, before)
     while not Path("run/manifest.json").exists() or StoredRun("run").manifest.step < after_step:
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.01)

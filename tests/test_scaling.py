@@ -41,7 +41,7 @@ def test_statistics_equal_those_of_all_observations_at_once():
     assert float(seen.unit) == pytest.approx(50 / LARGEST_OUTPUT)
 
 
-@pytest.mark.host
+@pytest.mark.long
 @pytest.mark.usefixtures("quick_compiling")
 def test_other_units_give_the_same_agent_in_those_units():
     def values(size, pay):

@@ -1,16 +1,26 @@
-"""Prints multiq's seconds per step with the Atari report's settings, for each 200 of 2,000."""
+"""multiq with the Atari report's settings: a stretch's seconds per step, for each line read."""
 
-import numpy as np
+import sys
+import time
 
 import multiq
+from multiq.training.run import Run
 
-STRETCH, STRETCHES = 200, 10
+WARMUP, STRETCH = 10_000, 200
 
-agent = multiq.train(
-    "atari-report",
-    steps=10_000 + STRETCH * (STRETCHES + 2),
-    settings={"output.log_interval": STRETCH, "evaluation.interval": 10**9},
-    quiet=True,
-)
-# The first stretch after the warm-up includes compiling, and the last an evaluation.
-print((np.diff(agent.metrics["seconds"][:-1])[-STRETCHES:] / STRETCH).tolist())
+log, began = Run._log, None
+
+
+def log_and_wait(run: Run, *arguments: object) -> None:
+    global began
+    log(run, *arguments)
+    # The first stretch after the warm-up includes compiling.
+    if run.step > WARMUP:
+        print((time.perf_counter() - began) / STRETCH if began else "ready", flush=True)
+        if not sys.stdin.readline():
+            sys.exit()
+        began = time.perf_counter()
+
+
+Run._log = log_and_wait
+multiq.train("atari-report", settings={"output.log_interval": STRETCH}, quiet=True)

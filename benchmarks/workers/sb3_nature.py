@@ -1,5 +1,6 @@
-"""Prints Stable-Baselines3's seconds per step with the Atari report's settings."""
+"""The same as multiq_nature.py, for Stable-Baselines3."""
 
+import sys
 import timeit
 
 import ale_py  # noqa: F401
@@ -7,7 +8,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
-STRETCH, STRETCHES = 200, 10
+STRETCH = 200
 
 wrapping = {"noop_max": 0, "terminal_on_life_loss": False, "clip_reward": False}
 model = DQN(
@@ -23,7 +24,7 @@ model = DQN(
     exploration_final_eps=0.85,
     device="cpu",
 ).learn(10_000 + STRETCH)
-seconds = timeit.repeat(
-    lambda: model.learn(STRETCH, reset_num_timesteps=False), number=1, repeat=STRETCHES
-)
-print([taken / STRETCH for taken in seconds])
+print("ready", flush=True)
+for _ in sys.stdin:
+    seconds = timeit.timeit(lambda: model.learn(STRETCH, reset_num_timesteps=False), number=1)
+    print(seconds / STRETCH, flush=True)

@@ -7,7 +7,7 @@ import jax
 
 from multiq.config.schema import Settings
 from multiq.networks.eyes import may_convolve
-from multiq.replay.cpu import KEEP_BARRIERS, ONE_THREAD, SMALL_ARRAYS, private_cpu
+from multiq.replay.cpu import KEEP_BARRIERS, ONE_THREAD, PRODUCTS_ONLY, SMALL_ARRAYS, private_cpu
 
 # From this many units, XLA's library fusions are worth their set-up.
 WIDE = 512
@@ -34,6 +34,8 @@ def compile_for(
     """`jax.jit`, for a function that takes its arguments to the run's device and runs there."""
     place = device(settings, acting=acting)
     options: dict[str, Any] = dict(KEEP_BARRIERS) if place.platform == "cpu" else {}
+    if loops_in_python(settings):
+        options |= PRODUCTS_ONLY
     if (acting or settings.threads == 1) and place.platform == "cpu":
         options |= ONE_THREAD
         if max(settings.network.hidden, default=0) < WIDE:

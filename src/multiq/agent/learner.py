@@ -19,6 +19,7 @@ from multiq.envs.histories import History, Observation
 from multiq.envs.spaces import Spaces
 from multiq.networks.features import rescaled
 from multiq.networks.members import for_each_member, only, replaced
+from multiq.networks.pictures import find_pictures
 from multiq.networks.q_network import QNetwork
 from multiq.networks.regularizers import Training, with_statistics
 from multiq.replay import storage
@@ -57,7 +58,8 @@ class Learner:
         self.actor = Actor(settings.network, spaces)
         self.experience = Experience(settings)
         self.targets = Targets(self.learning, self.actor, method.rule)
-        self.optimizer = optimizers.OPTIMIZERS[self.learning.optimizer]()
+        pictures = bool(find_pictures(settings.network, spaces))
+        self.optimizer = optimizers.make_optimizer(self.learning.optimizer, pictures=pictures)
 
     def initial_state(self, policy: Policy, first_observations: Observation) -> LearnerState:
         learning, copies = self.learning, len(first_observations[0])

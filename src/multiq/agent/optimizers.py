@@ -1,6 +1,5 @@
 """From a gradient to new parameters: penalties, clipping, and the optimisers."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -53,10 +52,11 @@ def scale_by_rms() -> optax.GradientTransformation:
     return optax.scale_by_rms(decay=0.99, eps=1e-8, initial_scale=0.0, eps_in_sqrt=False)
 
 
-OPTIMIZERS: dict[str, Callable[[], optax.GradientTransformation]] = {
-    "adam": scale_by_adam,
-    "rmsprop": scale_by_rms,
-}
+def make_optimizer(name: str, *, pictures: bool) -> optax.GradientTransformation:
+    if name == "rmsprop":
+        return scale_by_rms()
+    # With a picture's many weights, joining them into one array costs more than it saves.
+    return optax.scale_by_adam() if pictures else scale_by_adam()
 
 
 def step(

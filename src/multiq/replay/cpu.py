@@ -4,6 +4,7 @@ import os
 from functools import cache
 from typing import Any
 
+import numpy as np
 from jaxlib.xla_client import make_cpu_client
 
 THREADS_VARIABLE = "PJRT_NPROC"
@@ -12,6 +13,11 @@ KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 ONE_THREAD = {"xla_cpu_multi_thread_eigen": False}
 # XLA's library fusions pay for their set-up at every call, which small arrays never earn back.
 SMALL_ARRAYS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# The library's convolutions are slower than XLA's own: three times, in JAX 0.10.
+PRODUCTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+# Once a block this large has been freed, glibc keeps smaller ones instead of giving them back to
+# the system, to be faulted in again at each call (see M_MMAP_THRESHOLD in mallopt's manual).
+LARGEST_KEPT_BLOCK = 31 * 2**20
 
 
 @cache
@@ -21,6 +27,7 @@ def private_cpu(threads: int, name: str = "") -> Any:
     JAX's own has a thread for each core, fixed when it starts. That changes sums, and slows a small
     program by half. A separate one leaves the rest of the user's program as it was.
     """
+    np.empty(LARGEST_KEPT_BLOCK, np.uint8)
     before = os.environ.get(THREADS_VARIABLE)
     os.environ[THREADS_VARIABLE] = str(threads)
     try:

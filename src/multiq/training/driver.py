@@ -173,7 +173,7 @@ class Driver(ABC):
 
     def _play_block_in_python(self, state: TrainingState, block: Block) -> Carry:
         (play, learn), position = self._pieces, block.start
-        placed = self.placed(block)._replace(inputs=self._prepare(block.inputs))
+        placed = block._replace(inputs=self._prepare(block.inputs))
         while True:
             updates, position = number(state.learner.updates), jax.tree.map(np.array, position)
             if block.may_learn(updates, position):
