@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -203,6 +204,10 @@ class Walk:
 
 def endless_walk():
     return Walk(step_limit=None, edge=10**6)
+
+
+def dense_encoder(shape, key, width=3):
+    return eqx.nn.Linear(shape[0], width, key=key)
 
 
 def scaled_max(at, factor=1.0):

@@ -112,7 +112,7 @@ class HostedRing(gymnasium.Env):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"env.lag": 0, "exploration.end": 0.3},
+        {"env.lag": 0, "exploration.end": 0.3, "network": {"history": 3, "previous_step": True}},
         {"env.lag": 21, "exploration.end": 1, "learning.steps_per_update": 0.5} | EVERYTHING,
     ],
     ids=["acting on what it learns", "every method, with a lag"],

@@ -50,7 +50,7 @@ def textbook(encoder, shapes, x):
     [
         (NATURE, (4, 2, 84, 84, 1), 3136),
         (NATURE, (1, 3, 39, 47, 3), 128),
-        (patch_shapes(), (4, 3, 84, 84, 1), 1568),
+        (patch_shapes([4, 3], [16, 32]), (4, 3, 84, 84, 1), 1568),
         (patch_shapes([5, 2], [3, 4]), (2, 3, 11, 33, 3), 32),
     ],
 )
@@ -174,8 +174,8 @@ def test_with_a_jax_environment_a_loop_in_python_gives_what_the_compiled_one_doe
     [
         (Drift, {"settings": {"network.encoder": "nature"}}, "reads pictures"),
         (lambda: Spot(side=33), {"settings": {"network.encoder": "nature"}}, "needs 36 × 36"),
-        (Spot, {"settings": {"network.encoder_options.sizes": [4]}}, "`sizes` and `widths`"),
-        (Drift, {"settings": {"network.encoder_options.sizes": [4]}}, "is for `patches`"),
+        (Spot, {"settings": {"network.patch_sizes": [4]}}, "the same length"),
+        (Drift, {"settings": {"network.encoder_options.sizes": [4]}}, "is for your own encoder"),
         (Spot, {"encoder": lambda shape, key: eqx.nn.Linear(2, 2, key=key)}, "encoder fails"),
         (Spot, {"encoder": eqx.nn.Identity()}, "takes the module's class"),
         (Spot, {"settings": {"replay.capacity": 10**9}}, r"1,000,000,000 × 4,452 bytes"),

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from support import EVERYTHING, SHORT, Countdown, as_flags, assert_same_arrays
 
@@ -80,14 +81,21 @@ def test_the_number_of_cores_changes_nothing():
     assert_same_run("pinned", "free")
 
 
-def stopped_midway(arguments, number, after_step):
+def started(arguments, after_step):
     # A shell's background job ignores SIGINT, and would pass that on.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    process = subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True)
+    process = subprocess.Popen(
+        [*COMMAND, *arguments], stderr=subprocess.PIPE, text=True, process_group=0
+    )
     signal.signal(signal.SIGINT, before)
     while not Path("run/manifest.json").exists() or StoredRun("run").manifest.step < after_step:
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.01)
+    return process
+
+
+def stopped_midway(arguments, number, after_step):
+    process = started(arguments, after_step)
     process.send_signal(number)
     errors = process.communicate()[1]
     assert StoredRun("run").manifest.step < LONG["steps"]
@@ -109,6 +117,17 @@ def test_an_interrupt_saves_and_says_how_to_go_on(long, number, status):
     assert "Traceback" not in stopped[1]
     multiq.resume("run", quiet=True)
     assert_same_run("run", long)
+
+
+def test_ctrl_c_in_a_terminal_leaves_the_workers_to_finish_the_round():
+    arguments = ["train", "CartPole-v1", "--out", "run", "--steps", "1e7", "--set", "env.workers=2"]
+    process = started([*arguments, *as_flags({"output.checkpoint_seconds": 0})], after_step=1)
+    workers = psutil.Process(process.pid).children()
+    os.killpg(process.pid, signal.SIGINT)
+    errors = process.communicate()[1]
+    assert (process.returncode, len(workers)) == (130, 2)
+    assert "To go on: multiq resume run" in errors
+    assert not any(worker.is_running() for worker in workers)
 
 
 def test_a_signal_that_the_program_handles_does_not_cut_the_run_short(short, monkeypatch):

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from multiq.config.users_code import is_users_code
+
 if TYPE_CHECKING:
     from multiq.config.schema import Settings
 
@@ -65,6 +67,13 @@ def _in_sizes(settings: "Settings") -> Iterator[str]:
 def _in_network(settings: "Settings") -> Iterator[str]:
     network, learning = settings.network, settings.learning
     recurrent = network.recurrence != "none"
+    if len(network.patch_sizes) != len(network.patch_widths):
+        yield (
+            "network.patch_sizes and network.patch_widths each list a number for every layer. "
+            "Give both the same length"
+        )
+    if network.encoder_options and not is_users_code(network.encoder):
+        yield "network.encoder_options is for your own encoder. Set network.encoder, or drop them"
     if recurrent and network.history < 2:
         yield (
             f"network.recurrence = {network.recurrence!r} runs over the history, which is one "

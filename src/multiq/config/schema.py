@@ -56,6 +56,11 @@ Widths = Annotated[
     Field(max_length=64),
     BeforeValidator(_sequence),
 ]
+PatchLayers = Annotated[
+    tuple[Annotated[Whole, Field(ge=1, le=1_024)], ...],
+    Field(min_length=1, max_length=8),
+    BeforeValidator(_sequence),
+]
 
 
 class Section(BaseModel):
@@ -85,7 +90,11 @@ class NetworkSettings(Section):
     encoder: Annotated[str, ENCODERS, AfterValidator(ENCODERS.check)] = "auto"
     """Reads pictures. `auto` is `patches` from 32 × 32 pixels up. Your own: `file.py:Class`."""
     encoder_options: dict[str, JsonValue] = {}
-    """Keyword arguments for the encoder. `patches` takes the lists `sizes` and `widths`."""
+    """Keyword arguments for your own encoder."""
+    patch_sizes: PatchLayers = (4, 3)
+    """For `patches`: the side of each layer's patches."""
+    patch_widths: PatchLayers = (16, 32)
+    """For `patches`: each layer's channels."""
     channels: Literal["auto", "first", "last"] = "auto"
     """Which axis of a picture holds its channels. `auto` refuses a shape that leaves doubt."""
     hidden: Widths = (128, 128)

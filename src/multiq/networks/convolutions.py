@@ -5,7 +5,7 @@ stride 1, which XLA is quicker at, and for patches only a matrix product.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -29,19 +29,9 @@ class Shape(NamedTuple):
 
 # Mnih 2015. Its last layer, of 512 units, is `network.hidden`.
 NATURE = (Shape(8, 4, 32), Shape(4, 2, 64), Shape(3, 1, 64))
-LARGEST_OPTION = 1_024
 
 
-def patch_shapes(sizes: Any = (4, 3), widths: Any = (16, 32), **others: Any) -> list[Shape]:
-    def valid(values: Any) -> bool:
-        is_list = isinstance(values, list | tuple) and 0 < len(values) <= 8
-        return is_list and all(type(v) is int and 0 < v <= LARGEST_OPTION for v in values)
-
-    if others or not (valid(sizes) and valid(widths) and len(sizes) == len(widths)):
-        raise UsageError(
-            "The encoder `patches` has two options in network.encoder_options, `sizes` and "
-            f"`widths`. Each lists a number from 1 to {LARGEST_OPTION:,} per layer, for up to 8."
-        )
+def patch_shapes(sizes: Sequence[int], widths: Sequence[int]) -> list[Shape]:
     return [Shape(size, size, width) for size, width in zip(sizes, widths, strict=True)]
 
 

@@ -10,7 +10,6 @@ from jaxtyping import Array, Float
 from multiq.config.schema import NetworkSettings
 from multiq.config.users_code import is_users_code
 from multiq.envs.spaces import Spaces
-from multiq.errors import UsageError
 from multiq.networks.convolutions import NATURE, Convolutions, patch_shapes
 from multiq.networks.features import Inputs, number_count
 from multiq.networks.own_encoder import MakeEncoder, OwnEncoder
@@ -33,18 +32,17 @@ class Eyes(eqx.Module):
     ) -> None:
         frames = network.history if network.recurrence == "none" else 1
         pictures, numbers = find_pictures(network, spaces), frames * number_count(network, spaces)
-        options, self.for_numbers = network.encoder_options, None
+        self.for_numbers = None
         if is_users_code(network.encoder):
             assert own is not None
-            make = partial(OwnEncoder, partial(own, **options), rng=rng)
+            make = partial(OwnEncoder, partial(own, **network.encoder_options), rng=rng)
             self.for_pictures = [make((frames * p.channels, *p.sides)) for p in pictures]
             if not pictures:
                 self.for_numbers = make((numbers,))
                 numbers = self.for_numbers.width
-        elif options and (network.encoder == "nature" or not pictures):
-            raise UsageError("network.encoder_options is for `patches` or your own encoder.")
         else:
-            shapes = NATURE if network.encoder == "nature" else patch_shapes(**options)
+            patches = patch_shapes(network.patch_sizes, network.patch_widths)
+            shapes = NATURE if network.encoder == "nature" else patches
             self.for_pictures = [Convolutions(p, frames, shapes, rng=rng) for p in pictures]
         self.width = numbers + sum(eye.width for eye in self.for_pictures)
 

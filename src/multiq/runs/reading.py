@@ -21,18 +21,18 @@ CHECKPOINTS = "checkpoints"
 Folder = str | os.PathLike[str]
 
 
+def stored_settings(flat: Dotted) -> Settings:
+    # Up to format 2 there was no such setting, and pictures were flattened.
+    return validate({"network.encoder": "flat"} | flat).with_fixed_schedules()
+
+
 class StoredRun:
     """A run as its last checkpoint left it."""
 
     def __init__(self, folder: Folder) -> None:
         self.path = user_path(folder)
         self.manifest = parse_manifest(self.path / MANIFEST)
-        self.settings = self.read_settings(self.manifest.settings)
-
-    def read_settings(self, flat: Dotted) -> Settings:
-        # Up to format 2 there were no encoders, and pictures were flattened.
-        implied = {"network.encoder": "flat"} if self.manifest.format_version < 3 else {}
-        return validate(implied | flat).with_fixed_schedules()
+        self.settings = stored_settings(self.manifest.settings)
 
     def policy(self, snapshot: Snapshot, encoder: MakeEncoder | None = None) -> Policy:
         settings, spaces = self.settings, self.manifest.spaces

@@ -19,7 +19,7 @@ from multiq.envs.spaces import Spaces
 from multiq.errors import UsageError
 from multiq.networks.own_encoder import MakeEncoder
 from multiq.runs.manifest import Which
-from multiq.runs.reading import CONFIG, Folder, StoredRun
+from multiq.runs.reading import CONFIG, Folder, StoredRun, stored_settings
 from multiq.runs.writing import RunWriter, check_vacant, locked, new_run
 from multiq.training import advice
 from multiq.training.evaluation import Evaluator
@@ -181,7 +181,7 @@ def _unedited_settings(stored: StoredRun) -> Settings:
     path = stored.path / CONFIG
     if not path.exists():
         return stored.settings
-    edited = stored.read_settings(read_file(path))
+    edited = stored_settings(read_file(path))
     now, before = as_dotted(edited), as_dotted(stored.settings)
     for key in sorted((now.keys() | before.keys()) - {"steps"}):
         if now.get(key) != before.get(key):

@@ -21,6 +21,8 @@ PRIORITY_BYTES = {"proportional": 5, "ranked": 23}
 PARAMETER_COPIES = 10
 # Each layer's output in up to three forward passes, and the backward pass.
 ACTIVATION_COPIES = 6
+# Two stretches of `env.lag` steps, and one on its way to the learner, with two observations each.
+RECORD_COPIES = 6
 
 
 def check_memory(settings: Settings, spaces: Spaces, encoder: MakeEncoder | None) -> None:
@@ -32,6 +34,7 @@ def check_memory(settings: Settings, spaces: Spaces, encoder: MakeEncoder | None
     # What a checkpoint saves whole is in memory three times meanwhile.
     slot = observation + 8 * sight.previous_step + STEP_BYTES + 3 * extras
     replay = settings.replay.capacity * slot
+    waiting = RECORD_COPIES * settings.env.lag * observation
 
     eyes = Eyes(sight, spaces, encoder, rng=np.random.default_rng(0))
     widths = [*layer_widths(sight, eyes.width), spaces.action_count]
@@ -45,16 +48,16 @@ def check_memory(settings: Settings, spaces: Spaces, encoder: MakeEncoder | None
     floats = PARAMETER_COPIES * weights + ACTIVATION_COPIES * activations
     network = 4 * settings.learning.members * floats
     free = _free_bytes(settings)
-    if replay + network > free:
-        fix = (
-            "replay.capacity"
-            if replay > network
-            else "network.hidden, network.history or learning.batch_size"
-        )
+    needs = {
+        "replay.capacity": replay,
+        "network.hidden, network.history or learning.batch_size": network,
+        "env.lag": waiting,
+    }
+    if sum(needs.values()) > free:
         raise UsageError(
             f"The run needs {replay / 1e9:,.1f} GB for replay ({settings.replay.capacity:,} × "
-            f"{slot:,} bytes) and about {network / 1e9:,.1f} GB for the network, but "
-            f"{free / 1e9:,.1f} GB is free. Lower {fix}."
+            f"{slot:,} bytes) and about {(network + waiting) / 1e9:,.1f} GB for learning, but "
+            f"{free / 1e9:,.1f} GB is free. Lower {max(needs, key=needs.__getitem__)}."
         )
 
 
