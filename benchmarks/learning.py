@@ -10,7 +10,7 @@ from pathlib import Path
 from harness import MULTIQ, output, seconds
 
 SEEDS = range(5)
-GAMES = ("Breakout", "Boxing", "SpaceInvaders")
+GAMES = ("Breakout", "Boxing", "SpaceInvaders", "Qbert")
 
 
 def train(folder: str, source: str, seed: int, *flags: object) -> tuple[float, float]:
