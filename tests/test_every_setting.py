@@ -116,7 +116,8 @@ def outcome(as_json):
             settings["env.id"], settings=settings, out="run", overwrite=True, quiet=True
         )
     learned = [
-        array.tolist() for array in jax.tree.leaves(multiq.load("run", "last").policy.network)
+        array.tolist()
+        for array in jax.tree.leaves(multiq.load("run", "last", trust=True).policy.network)
     ]
     evaluated = np.nan_to_num(agent.metrics["evaluation_score"]).tolist(), agent.result.as_json()
     return learned, evaluated, saved, len(StoredRun("run").manifest.snapshots), places
