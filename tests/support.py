@@ -16,7 +16,7 @@ from multiq.config.sources import resolve
 from multiq.envs.making import make_environment
 from multiq.networks.scaling import first_scaling
 from multiq.runs.files import named
-from multiq.training.run import make_driver
+from multiq.training.kinds import make_driver
 
 ROOT = Path(__file__).parent.parent
 

@@ -11,6 +11,7 @@ from support import assert_same_arrays, start
 import multiq
 from multiq import UsageError
 from multiq.agent import schedule
+from multiq.config.schema import ShapingSettings
 from multiq.config.sources import resolve
 from multiq.envs.host.episodes import OVER, RETURN, REWARD, TERMINATED, HostEpisodes
 from multiq.envs.making import make_environment
@@ -52,7 +53,9 @@ def test_a_games_id_alone_gets_the_atari_preset():
 
 def test_frames_scores_and_lives_are_those_of_the_emulator_itself():
     made = game("SpaceInvadersNoFrameskip-v4", noop_max=0, use_fire_reset=False)
-    episodes = HostEpisodes(made.open(1, in_step=True), made.spaces, None, life_ends=True)
+    episodes = HostEpisodes(
+        made.open(1, in_step=True), made.spaces, None, ShapingSettings(life_ends=True)
+    )
     episodes.begin({0: 0})
     console = gymnasium.make("SpaceInvadersNoFrameskip-v4").unwrapped.ale
     console.reset_game()

@@ -15,7 +15,7 @@ from support import (
     whole_passes,
 )
 
-from multiq.replay.cpu import private_cpu
+from multiq.cpu import private_cpu
 
 # A prime, so that no other array shares a dimension with replay.
 SLOTS = 10_007

@@ -1,13 +1,11 @@
 import subprocess
 import sys
-import warnings
 
 import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.utils.env_checker import check_env
 from scipy.stats import chi2_contingency, chisquare
 from support import ROOT
 
@@ -15,7 +13,7 @@ from multiq import UsageError
 from multiq.config.sources import resolve
 from multiq.envs.making import make_environment
 from multiq.games import flappy_art
-from multiq.games.flappy import FlappyBird, State
+from multiq.games.flappy import BIRD_COLOUR, OBSTACLE_COLOUR, FlappyBird, State
 
 ID = "multiq/FlappyBird-v0"
 FIELDS = ("y", "velocity", "flap_pending", "just_flapped", "pipe_x", "gap_top")
@@ -114,19 +112,17 @@ def test_the_step_limit_caps_the_score_at_264():
     assert play.score == 264
 
 
-def test_it_passes_check_env(env):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        check_env(env.unwrapped)
-
-
-def test_a_state_can_be_read_and_set(env):
-    env.reset(seed=3)
-    for _ in range(5):
-        observation, *_ = env.step(WAIT)
-    state = env.unwrapped.get_state()
-    np.testing.assert_array_equal(env.reset(options={"state": state})[0], observation)
-    assert env.unwrapped.get_state() == state
+def test_pixels_show_the_bird_the_pipes_and_the_ground():
+    state = {"y": 240, "pipe_x": [186, 400, 544], "gap_top": [80, 50, 50]}
+    pixels, _ = gymnasium.make(ID, observation="pixels").reset(options={"state": state})
+    bird, obstacles = np.zeros((2, 64, 36))
+    bird[30:33, 7:12] = [7 / 8, 1, 1, 1, 3 / 8]
+    obstacles[:, 20:27] = [1] * 6 + [0.5]
+    obstacles[10:22] = 0
+    obstacles[22] /= 2
+    obstacles[50], obstacles[51:] = 0.56 * obstacles[50] + 0.44, 1
+    expected = bird[..., None] * BIRD_COLOUR + obstacles[..., None] * OBSTACLE_COLOUR
+    np.testing.assert_allclose(pixels, expected, 0, 0.51)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from multiq import UsageError
 from multiq.config.schema import NetworkSettings
 from multiq.config.validation import dotted
 from multiq.envs.spaces import describe_spaces
-from multiq.networks.convolutions import NATURE, Convolutions, patch_shapes
+from multiq.networks.convolutions import Convolutions, layer_shapes
 from multiq.networks.pictures import Picture, find_pictures
 
 SPOTTING = dotted(TINY) | {
@@ -34,29 +34,45 @@ def textbook(encoder, shapes, x):
     """Strided convolutions over the frames' channels, with the same weights laid out as usual."""
     frames, items, height, width, _ = x.shape
     x = x.transpose(1, 2, 3, 0, 4).reshape(items, height, width, -1)
-    for layer, (size, stride, outputs) in zip(encoder.layers, shapes, strict=True):
-        taps = size // stride
-        weight = layer.weight.reshape(taps, taps, frames, stride, stride, -1, outputs)
-        weight = weight.transpose(0, 3, 1, 4, 2, 5, 6).reshape(size, size, -1, outputs)
-        padding = [(0, -side % size if size == stride else 0) for side in x.shape[1:3]]
+    for layer, (kernel, strides, outputs) in zip(encoder.layers, shapes, strict=True):
+        taps = kernel[0] // strides[0]
+        weight = layer.weight.reshape(taps, taps, frames, *strides, -1, outputs)
+        weight = weight.transpose(0, 3, 1, 4, 2, 5, 6).reshape(*kernel, -1, outputs)
+        padding = [(0, -x.shape[1 + axis] % kernel[axis] * (taps == 1)) for axis in (0, 1)]
         axes = ("NHWC", "HWIO", "NHWC")
-        x = jax.lax.conv_general_dilated(x, weight, (stride,) * 2, padding, None, None, axes)
+        x = jax.lax.conv_general_dilated(x, weight, strides, padding, None, None, axes)
         x, frames = jax.nn.relu(x + layer.bias), 1
     return x.reshape(items, -1)
 
 
+# Each layer's kernel, strides and channels.
+NATURE = [((8, 8), (4, 4), 32), ((4, 4), (2, 2), 64), ((3, 3), (1, 1), 64)]
+
+
+def tiles(*layers):
+    return [((height, width), (height, width), channels) for height, width, channels in layers]
+
+
 @pytest.mark.parametrize(
-    ("shapes", "size", "width"),
+    ("network", "shapes", "size", "width"),
     [
-        (NATURE, (4, 2, 84, 84, 1), 3136),
-        (NATURE, (1, 3, 39, 47, 3), 128),
-        (patch_shapes([4, 3], [16, 32]), (4, 3, 84, 84, 1), 1568),
-        (patch_shapes([5, 2], [3, 4]), (2, 3, 11, 33, 3), 32),
+        ({"encoder": "nature"}, NATURE, (4, 2, 84, 84, 1), 3136),
+        ({"encoder": "nature"}, NATURE, (1, 3, 39, 47, 3), 128),
+        ({}, tiles((4, 4, 16), (3, 3, 32)), (4, 3, 84, 84, 1), 1568),
+        (
+            {"patch_sizes": [5, 2], "patch_widths": [3, 4]},
+            tiles((5, 5, 3), (2, 2, 4)),
+            (2, 3, 11, 33, 3),
+            32,
+        ),
+        ({"encoder": "strips"}, tiles((11, 4, 16), (1, 3, 32)), (2, 3, 11, 33, 3), 96),
     ],
 )
-def test_values_and_gradients_equal_plain_convolutions(shapes, size, width):
+def test_values_and_gradients_equal_plain_convolutions(network, shapes, size, width):
     rng = np.random.default_rng(0)
-    encoder = Convolutions(Picture(0, (1, *size[2:])), size[0], shapes, rng=rng)
+    picture = Picture(0, (1, *size[2:]))
+    layers = layer_shapes(NetworkSettings(**network), picture)
+    encoder = Convolutions(picture, size[0], layers, rng=rng)
     x, weights = (rng.standard_normal(shape, np.float32) for shape in (size, (size[1], width)))
 
     def with_gradient(function):

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 
 from multiq.config.schema import Settings
+from multiq.cpu import KEEP_BARRIERS, ONE_THREAD, PRODUCTS_ONLY, SMALL_ARRAYS, private_cpu
 from multiq.networks.eyes import may_convolve
-from multiq.replay.cpu import KEEP_BARRIERS, ONE_THREAD, PRODUCTS_ONLY, SMALL_ARRAYS, private_cpu
 
 # From this many units, XLA's library fusions are worth their set-up.
 WIDE = 512

@@ -16,6 +16,8 @@ from multiq.replay.returns import Returns
 from multiq.replay.samplers import Prioritised, make_sampler
 from multiq.replay.storage import Replay, Steps
 
+Value = Callable[[History], Array]
+
 
 class Memory(NamedTuple):
     replay: Replay
@@ -41,20 +43,36 @@ class Experience:
         ends = returns.create(replay) if self.settings.learning.boost else None
         return Memory(replay, ranking, ends)
 
-    def store(self, memory: Memory, steps: Steps, value: Callable[[History], Array]) -> Memory:
+    def store(self, memory: Memory, steps: Steps, value: Value) -> Memory:
         """`value` gives the worth of a cut episode's last history."""
-        replay, ranking, ends = storage.add(memory.replay, steps), memory.priorities, memory.returns
-        rows = storage.written_rows(memory.replay, steps)
+        replay, ranking = storage.add(memory.replay, steps), memory.priorities
+        if ranking is not None and isinstance(self.sampler, Prioritised):
+            rows = storage.written_rows(memory.replay, steps)
+            ranking = priorities.after_storing(ranking, self.sampler, rows)
+        memory = Memory(replay, ranking, memory.returns)
+        return self._with_returns(memory, steps.terminated, steps.cut, value)
+
+    def restart(self, memory: Memory, first: Observation, value: Value) -> Memory:
+        replay, ranking = storage.restarted(memory.replay, first), memory.priorities
+        if ranking is not None and isinstance(self.sampler, Prioritised):
+            rows = storage.newest_rows(replay)
+            ranking = priorities.after_restarting(ranking, self.sampler, rows)
+        cut = jnp.ones(replay.copies, bool)
+        return self._with_returns(Memory(replay, ranking, memory.returns), ~cut, cut, value)
+
+    def _with_returns(self, memory: Memory, terminated: Array, cut: Array, value: Value) -> Memory:
+        if memory.returns is None:
+            return memory
+        replay, gamma = memory.replay, self.settings.learning.gamma
 
         def last_value(copy: Array) -> Array:
-            window = windows.read(replay, rows[copy, :1], 1, self.settings.network.frames)
-            return value(window.last_history)[0]
+            rows = storage.newest_rows(replay, back=1)[copy, None]
+            return value(windows.read(replay, rows, 1, self.settings.network.frames).first_history)[
+                0
+            ]
 
-        if ranking is not None and isinstance(self.sampler, Prioritised):
-            ranking = priorities.after_storing(ranking, self.sampler, rows)
-        if ends is not None:
-            ends = returns.write(ends, replay, steps, self.settings.learning.gamma, last_value)
-        return Memory(replay, ranking, ends)
+        ends = returns.write(memory.returns, replay, terminated, cut, gamma, last_value)
+        return memory._replace(returns=ends)
 
     def sample(
         self, memory: Memory, beta: Float[Array, ""], bits: UInt32[Array, "batch words"]

@@ -8,7 +8,7 @@ import optax
 from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from multiq.agent import optimizers
-from multiq.agent.experience import Experience, Memory
+from multiq.agent.experience import Experience, Memory, Value
 from multiq.agent.method import Method
 from multiq.agent.policy import Actor, Policy, epsilon_greedy
 from multiq.agent.randomness import Purpose
@@ -22,7 +22,6 @@ from multiq.networks.members import for_each_member, only, replaced
 from multiq.networks.pictures import find_pictures
 from multiq.networks.q_network import QNetwork
 from multiq.networks.regularizers import Training, with_statistics
-from multiq.replay import storage
 from multiq.replay.hashing import spun
 from multiq.replay.indexing import fraction
 from multiq.replay.storage import Steps
@@ -90,23 +89,19 @@ class Learner:
             scaling = rescaled(*self.actor, state.policy.scaling, steps.acts_on, discounted)
             state = state._replace(
                 policy=state.policy._replace(scaling=scaling),
-                discounted=jnp.where(steps.ended, 0.0, discounted),
+                discounted=jnp.where(steps.ended | steps.terminated, 0.0, discounted),
             )
-        return self._remember(state, steps)
+        return state._replace(memory=self.experience.store(state.memory, steps, self._value(state)))
 
-    def cut_short(self, state: LearnerState, last: Steps, first: Observation) -> LearnerState:
-        """Begin new episodes, by storing the last steps over again as the ends of theirs."""
-        memory = state.memory._replace(replay=storage.rewound(state.memory.replay, last))
-        state = state._replace(
-            memory=memory, discounted=jax.tree.map(jnp.zeros_like, state.discounted)
+    def cut_short(self, state: LearnerState, first: Observation) -> LearnerState:
+        """End every episode as a time limit would, and begin new ones at these observations."""
+        return state._replace(
+            memory=self.experience.restart(state.memory, first, self._value(state)),
+            discounted=jax.tree.map(jnp.zeros_like, state.discounted),
         )
-        return self._remember(state, last._replace(ended=jnp.ones_like(last.ended), acts_on=first))
 
-    def _remember(self, state: LearnerState, steps: Steps) -> LearnerState:
-        def value(history: History) -> Array:
-            return self.actor.q_values(state.policy, history).max(axis=1)
-
-        return state._replace(memory=self.experience.store(state.memory, steps, value))
+    def _value(self, state: LearnerState) -> Value:
+        return lambda history: self.actor.q_values(state.policy, history).max(axis=1)
 
     def learn_from_replay(
         self,

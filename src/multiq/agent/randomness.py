@@ -26,6 +26,8 @@ class Stream(IntEnum):
     """The episodes that are reported, which no training or selection has seen."""
     UPDATE_NOISE = 6
     """A pair for each update, which picks members and from which `spun` makes more."""
+    LEVELS = 7
+    """The episodes of a curriculum's tests."""
 
 
 class Purpose(IntEnum):

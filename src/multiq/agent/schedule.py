@@ -65,6 +65,10 @@ def updates_due(settings: Settings, steps: Counts | int) -> Counts:
     return np.asarray(learning_steps * ratio.denominator // ratio.numerator)
 
 
+def last_round(settings: Settings) -> int:
+    return -(-settings.steps // settings.env.copies)
+
+
 def next_round(settings: Settings, rounds: int, interval: int) -> int:
     """After `rounds`, how many it takes in all to reach the next multiple of `interval` steps."""
     copies = settings.env.copies

@@ -25,6 +25,11 @@ def conflicts(settings: "Settings") -> Iterator[str]:
             f"learning.rule = {learning.rule!r} values one member's step with another member. "
             "Set learning.members to 2 or more"
         )
+    if len({len(values) for values in settings.curriculum.levels.values()} - {0}) > 1:
+        yield (
+            "each option in curriculum.levels lists its value at every level. Give all the lists "
+            "the same length"
+        )
     if exploration.decay == "exponential" and not (exploration.start and exploration.end):
         yield (
             "exploration.decay = 'exponential' multiplies epsilon, so it can't start or end at 0. "

@@ -45,7 +45,7 @@ class OrUsersCode(NamedTuple):
 
 
 RULES = OrUsersCode(("max", "double", "clipped", "multi", "multi_min", "multi_double", "sarsa"))
-ENCODERS = OrUsersCode(("auto", "flat", "patches", "nature"))
+ENCODERS = OrUsersCode(("auto", "flat", "patches", "strips", "nature"))
 LOSSES = OrUsersCode(("squared", "huber"))
 
 Whole = Annotated[int, BeforeValidator(_number)]
@@ -61,6 +61,12 @@ PatchLayers = Annotated[
     Field(min_length=1, max_length=8),
     BeforeValidator(_sequence),
 ]
+Factors = Annotated[
+    tuple[Annotated[Whole, Field(ge=1, le=256)], ...],
+    Field(min_length=2, max_length=2),
+    BeforeValidator(_sequence),
+]
+Levels = Annotated[list[JsonValue], Field(max_length=100), BeforeValidator(_sequence)]
 
 
 class Section(BaseModel):
@@ -78,6 +84,12 @@ class EnvSettings(Section):
     """Keyword arguments for the environment's constructor."""
     step_limit: Whole | None = Field(default=None, ge=1, le=MAX_COUNT)
     """Cut episodes after this many steps. Unset: the environment's own `step_limit`."""
+    pixels: Literal["rgb", "red_green", "grey"] = "rgb"
+    """The colours that the agent sees of a picture. `rgb` keeps any picture's as they are."""
+    shrink: Factors = (1, 1)
+    """The rows and the columns of a picture that are averaged into each pixel the agent sees."""
+    actions: Annotated[tuple[Whole, ...], BeforeValidator(_sequence)] = ()
+    """The environment's actions that the agent may take. An empty list allows all."""
     scaling: Literal["running", "bounds", "none"] = "running"
     """`running` learns the scale of observations and rewards. `bounds` uses the space's bounds."""
     workers: Whole = Field(default=0, ge=0, le=1_024)
@@ -92,9 +104,9 @@ class NetworkSettings(Section):
     encoder_options: dict[str, JsonValue] = {}
     """Keyword arguments for your own encoder."""
     patch_sizes: PatchLayers = (4, 3)
-    """For `patches`: the side of each layer's patches."""
+    """The side of each layer's `patches`, or the width of its `strips`, which are full height."""
     patch_widths: PatchLayers = (16, 32)
-    """For `patches`: each layer's channels."""
+    """For `patches` and `strips`: each layer's channels."""
     channels: Literal["auto", "first", "last"] = "auto"
     """Which axis of a picture holds its channels. `auto` refuses a shape that leaves doubt."""
     hidden: Widths = (128, 128)
@@ -174,10 +186,29 @@ class ShapingSettings(Section):
     """The training reward is the environment's, clipped to within this of 0. 0 turns it off."""
     life_ends: bool = False
     """A fall in a Gymnasium environment's `info["lives"]` is an ending for the learner."""
+    reward_ends: bool = False
+    """Every step with a reward, such as a point in Pong, is an ending for the learner."""
+    cut_steps: Whole = Field(default=0, ge=0, le=MAX_COUNT)
+    """Training episodes are cut after this many steps, and evaluation's are not. 0: never."""
+    bonus: Real = Field(default=0.0, ge=-1e12, le=1e12)
+    """This many times the environment's `info["bonus"]` is added to the training reward."""
     step_reward: Real = Field(default=0.0, ge=-1e12, le=1e12)
     """Added to every step's training reward. Scores and returns never include shaping."""
     terminal_reward: Real = Field(default=0.0, ge=-1e12, le=1e12)
     """Added to the training reward when an episode terminates, unless `info["won"]` is true."""
+
+
+class CurriculumSettings(Section):
+    levels: dict[str, Levels] = {}
+    """Options of the environment, each with its value at every level. The full game follows."""
+    interval: Steps | None = None
+    """Steps at a level. Unset: the levels share half of `steps`, or are tested at each 2%."""
+    pass_score: Real | None = None
+    """The mean score in a test at a level that passes it. Unset: `interval` alone decides."""
+
+    def options_by_level(self) -> list[dict[str, JsonValue]]:
+        varied = {name: values for name, values in self.levels.items() if values}
+        return [dict(zip(varied, at, strict=True)) for at in zip(*varied.values(), strict=True)]
 
 
 class ExplorationSettings(Section):
@@ -247,6 +278,7 @@ class Settings(Section):
     network: NetworkSettings = NetworkSettings()
     learning: LearningSettings = LearningSettings()
     shaping: ShapingSettings = ShapingSettings()
+    curriculum: CurriculumSettings = CurriculumSettings()
     exploration: ExplorationSettings = ExplorationSettings()
     replay: ReplaySettings = ReplaySettings()
     evaluation: EvaluationSettings = EvaluationSettings()
@@ -268,6 +300,9 @@ class Settings(Section):
         }
         if self.replay.prioritised:
             defaults["replay", "beta_steps"] = self.steps
+        if levels := len(self.curriculum.options_by_level()):
+            shares = 2 * levels if self.curriculum.pass_score is None else 50
+            defaults["curriculum", "interval"] = math.ceil(self.steps / shares)
         tree = self.model_dump()
         for (section, name), default in defaults.items():
             tree[section][name] = tree[section][name] or default

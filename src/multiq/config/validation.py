@@ -16,6 +16,7 @@ OPTIONS = (
     "network.encoder_options",
     "learning.rule_options",
     "learning.loss_options",
+    "curriculum.levels",
 )
 
 Dotted = dict[str, Any]
@@ -99,6 +100,6 @@ def _explain(error: ValidationError) -> str:
     problem = first["msg"].removeprefix("Value error, ")
     if not first["loc"]:
         return f"{problem}."
-    key = ".".join(part for part in first["loc"][:2] if isinstance(part, str))
+    key = ".".join(part for part in first["loc"][:3] if isinstance(part, str))
     problem = problem.replace("Input", "it", 1).replace("input", "it", 1)
     return f"{key} can't be {reprlib.repr(first['input'])}: {problem}."

@@ -10,7 +10,8 @@ from multiq.config.schema import Settings
 from multiq.envs.actions import combinations
 from multiq.envs.histories import Observation, Recall
 from multiq.envs.interface import JaxEnv
-from multiq.envs.shaping import training_reward
+from multiq.envs.narrowing import narrowed
+from multiq.envs.shaping import NO_BONUS, endings, training_reward
 from multiq.envs.spaces import describe_spaces
 from multiq.errors import UsageError, describe
 
@@ -31,8 +32,9 @@ class Outcome(NamedTuple):
     training_reward: Float[Array, ""]
     """The environment's reward with any shaping."""
     terminated: Bool[Array, ""]
+    """For the learner, which with shaping can be in the middle of an episode."""
     ended: Bool[Array, ""]
-    """Terminated, or cut short by a limit."""
+    """The episode is over: by its own rules, or cut short by a limit."""
     score: Float[Array, ""]
 
 
@@ -40,7 +42,7 @@ class Environment:
     def __init__(self, env: JaxEnv, settings: Settings) -> None:
         self.env, self.shaping = env, settings.shaping
         self.step_limit = settings.env.step_limit or getattr(env, "step_limit", None)
-        self.spaces = describe_spaces(env.observation_space, env.action_space)
+        self.spaces = narrowed(describe_spaces(env.observation_space, env.action_space), settings)
         self.observation_space = env.observation_space
         if settings.env.workers or settings.shaping.life_ends:
             key = "env.workers" if settings.env.workers else "shaping.life_ends"
@@ -80,12 +82,18 @@ class Environment:
             episode.observation, episode.earlier, self._parts(observation), action, reward
         )
         lost = terminated & ~_scalar(info.get("won", False), bool)
-        reward = training_reward(self.shaping, reward, lost)
+        if self.shaping.bonus and "bonus" not in info:
+            raise UsageError(NO_BONUS)
+        bonus = _scalar(info["bonus"], jnp.float32) if self.shaping.bonus else None
+        terminated, lost = endings(self.shaping, reward, terminated, lost)
+        reward = training_reward(self.shaping, reward, lost, bonus)
         episode = Episode(self._pack(state), *seen, length, total_reward)
         return episode, Outcome(reward, terminated, ended, score)
 
     def _own_action(self, number: Array) -> Array:
         spaces = self.spaces
+        if spaces.kept:
+            number = jnp.asarray(spaces.kept_actions)[number]
         if not spaces.choices:
             return number + spaces.first_action
         return jnp.asarray(combinations(spaces.choices))[number].reshape(spaces.action_shape)
@@ -101,7 +109,8 @@ class Environment:
                     f"The {part.name} is {array.dtype}, and its space's {part.dtype} would drop "
                     "the fractions. Make the two agree."
                 )
-            arrays.append(array.astype(part.dtype))
+            array = array.astype(part.dtype)
+            arrays.append(part.view(array) if part.view else array)
         return tuple(arrays)
 
     def _pack(self, state: PyTree) -> tuple[Array, ...]:

@@ -16,6 +16,7 @@ from multiq.envs.actions import (
     describe_actions,
     mask_entries,
 )
+from multiq.envs.pictures import View
 from multiq.envs.screens import as_frame
 from multiq.errors import UsageError
 
@@ -38,6 +39,12 @@ class Part(BaseModel):
     categories: Categories = ()
     screen: bool = False
     """An Atari frame, which can be made from the console's own screen."""
+    view: View | None = None
+    """Makes this from the environment's own picture, which has another shape."""
+
+    @property
+    def own_shape(self) -> tuple[int, ...]:
+        return self.view.own_shape if self.view else self.shape
 
     @property
     def name(self) -> str:
@@ -56,6 +63,10 @@ class Part(BaseModel):
         """Whether its numbers have a scale, unlike categories and flags."""
         return not (self.categories or self.dtype == "bool" or self.is_mask)
 
+    @property
+    def is_grid(self) -> bool:
+        return 2 <= len(self.shape) <= 4 and not (self.categories or self.is_mask)
+
     def pick(self, observation: Any) -> Any:
         try:
             for step in self.path:
@@ -73,7 +84,7 @@ class Part(BaseModel):
             array = np.array(values)
         except ValueError:
             array = np.array(None)
-        if array.shape != (len(values), *self.shape):
+        if array.shape != (len(values), *self.own_shape):
             for value in values:
                 self.check_shape(np.array(value, object).shape)
         if array.dtype.kind not in "biuf":
@@ -89,11 +100,13 @@ class Part(BaseModel):
             (first, count), rows = np.array(self.categories).T, converted.reshape(len(array), -1)
             if len(outside := rows[(rows < first) | (rows >= first + count)]):
                 raise UsageError(f"The {self.name} holds {outside[0]}, which is outside its space.")
-        return converted
+        return self.view(converted) if self.view else converted
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
-        if shape != self.shape:
-            raise UsageError(f"The {self.name} has shape {shape}, but its space has {self.shape}.")
+        if shape != self.own_shape:
+            raise UsageError(
+                f"The {self.name} has shape {shape}, but its space has {self.own_shape}."
+            )
 
 
 class Spaces(BaseModel):
@@ -109,6 +122,17 @@ class Spaces(BaseModel):
     action_shape: tuple[int, ...] = ()
     mask_source: MaskSource | None = None
     """Where a mask comes from that is not in the observation. It is then the last part."""
+    kept: tuple[int, ...] = ()
+    """If the agent has only some of the actions: their places among the environment's."""
+    dropped: int = 0
+
+    @property
+    def own_action_count(self) -> int:
+        return self.action_count + self.dropped
+
+    @property
+    def kept_actions(self) -> NDArray[np.int32]:
+        return np.array(self.kept or range(self.action_count), np.int32)
 
     @property
     def mask_part(self) -> int | None:
@@ -120,7 +144,7 @@ class Spaces(BaseModel):
         return sum(part.feature_count for part in self.parts)
 
     def with_mask(self, source: MaskSource) -> "Spaces":
-        shape = tuple(count for _, count in self.choices) or (self.action_count,)
+        shape = tuple(count for _, count in self.choices) or (self.own_action_count,)
         mask = Part(path=(MASK_KEY,), shape=shape, dtype="bool")
         return self.model_copy(update={"parts": (*self.parts, mask), "mask_source": source})
 
@@ -134,11 +158,11 @@ class Spaces(BaseModel):
 
     def own_action(self, number: int) -> Any:
         if not self.choices:
-            return number + self.first_action
+            return (self.kept[number] if self.kept else number) + self.first_action
         return combinations(self.choices)[number].reshape(self.action_shape).astype(np.int64)
 
     def read_mask(self, mask: Any) -> NDArray[np.bool_]:
-        """Whether each action is legal, by a mask that a user or an environment gave."""
+        """Whether each of the environment's actions is legal, by a mask that it or a user gave."""
         if self.choices and isinstance(mask, tuple):
             mask = np.hstack(mask)
         try:
@@ -147,19 +171,22 @@ class Spaces(BaseModel):
             raise UsageError("The action mask should be one array of true and false.") from None
         if not ((flags == 0) | (flags == 1)).all():
             raise UsageError("The action mask should hold 1 or true where legal, and else 0.")
-        return self.legal(flags[None])[0]
+        return self._flags(flags[None])[0]
 
     def legal(self, masks: Any) -> Any:
         """From a batch of masks, in NumPy or JAX, to a row of flags for each."""
+        return self._flags(masks)[:, self.kept_actions] if self.kept else self._flags(masks)
+
+    def _flags(self, masks: Any) -> Any:
         shape, counts = masks.shape[1:], tuple(count for _, count in self.choices)
         if counts and shape == (sum(counts),):
             return (masks != 0)[:, mask_entries(self.choices)].all(axis=2)
-        if shape not in ((self.action_count,), counts or None):
-            wanted = f"there are {self.action_count} actions"
+        if shape not in ((self.own_action_count,), counts or None):
+            wanted = f"there are {self.own_action_count} actions"
             if counts:
                 wanted = f"these actions need {(sum(counts),)} or {counts}"
             raise UsageError(f"The {MASK_KEY} has shape {shape}, but {wanted}.")
-        return masks.reshape(-1, self.action_count) != 0
+        return masks.reshape(-1, self.own_action_count) != 0
 
 
 def describe_spaces(observation_space: spaces.Space[Any], actions: spaces.Space[Any]) -> Spaces:
@@ -184,6 +211,7 @@ def feature_bounds(
             if low.ndim > 1:
                 # Pictures are mostly zeros, and are learned faster if those stay zero.
                 high = np.maximum(abs(low), abs(high))
+                high = part.view(high) if part.view else high
                 low = -high
         else:
             high = np.ones(part.feature_count)

@@ -1,13 +1,15 @@
 """Flappy Bird, by the rules of the PyGame Learning Environment. Pixels; y grows downward."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from multiq.games import chance
+from multiq.games.boxes import Box, Canvas, wants_pixels
+from multiq.games.game import Game, Step
 from multiq.games.registration import GAMES
 
 WIDTH, HEIGHT = 288, 512
@@ -25,6 +27,9 @@ FLAP = 0
 HIT_FROM, HIT_TO = 31, 100
 PASS_FROM, PASS_TO = 79, 83
 
+CANVAS = Canvas(HEIGHT // 8, WIDTH // 8, pixel=8)
+BIRD_COLOUR, OBSTACLE_COLOUR = (255, 60, 0), (0, 160, 160)
+
 
 class State(NamedTuple):
     y: Float[Array, ""]
@@ -36,17 +41,20 @@ class State(NamedTuple):
     score: Int[Array, ""]
 
 
-class FlappyBird:
+class FlappyBird(Game[State]):
     step_limit = GAMES["multiq/FlappyBird-v0"].step_limit
+    bookkeeping = ("score",)
 
-    def __init__(self) -> None:
+    def __init__(self, observation: str = "numbers") -> None:
+        self.pixels = wants_pixels(observation)
         # y, velocity, then for each of two pipes: distance, gap top, gap bottom.
         low = [-32, -16, 0, 0, 0, 0, 0, 0]
         high = [HEIGHT, 16, 600, HEIGHT, HEIGHT, 600, HEIGHT, HEIGHT]
-        self.observation_space = spaces.Box(np.array(low, np.float32), np.array(high, np.float32))
-        self.action_space: spaces.Discrete[np.int64] = spaces.Discrete(2)
+        numbers = spaces.Box(np.array(low, np.float32), np.array(high, np.float32))
+        self.observation_space = CANVAS.space() if self.pixels else numbers
+        self.action_space = spaces.Discrete(2)
 
-    def reset(self, key: PRNGKeyArray) -> tuple[State, Float[Array, "8"]]:
+    def reset(self, key: PRNGKeyArray) -> tuple[State, Array]:
         state = State(
             y=jnp.float32(HEIGHT / 2),
             velocity=jnp.float32(0),
@@ -58,9 +66,7 @@ class FlappyBird:
         )
         return state, self.observe(state)
 
-    def step(
-        self, state: State, action: Int[Array, ""], key: PRNGKeyArray
-    ) -> tuple[State, Float[Array, "8"], Float[Array, ""], Bool[Array, ""], bool, dict[str, Any]]:
+    def step(self, state: State, action: Int[Array, ""], key: PRNGKeyArray) -> Step[State]:
         # Death and points are judged before anything moves, and the move happens regardless.
         y, x, gap_top = state.y, state.pipe_x, state.gap_top
         outside_gap = (y <= gap_top) | (y > gap_top + PIPE_GAP - BIRD_HEIGHT)
@@ -91,7 +97,12 @@ class FlappyBird:
         )
         return state, self.observe(state), reward, dead, False, {"score": state.score}
 
-    def observe(self, state: State) -> Float[Array, "8"]:
+    def score(self, state: State) -> Int[Array, ""]:
+        return state.score
+
+    def observe(self, state: State) -> Array:
+        if self.pixels:
+            return CANVAS.paint(_boxes(state))
         distance = state.pipe_x - HIT_FROM
         # Passed pipes rank last, so that any state that can be set has an observation.
         rank = jnp.where(distance > 0, distance, 1e6 + distance)
@@ -103,8 +114,17 @@ class FlappyBird:
         return jnp.stack(numbers, dtype=jnp.float32)
 
 
+def _boxes(state: State) -> list[Box]:
+    boxes = [
+        Box(BIRD_X, state.y, BIRD_WIDTH, BIRD_HEIGHT, BIRD_COLOUR),
+        Box(0, GROUND, WIDTH, HEIGHT - GROUND, OBSTACLE_COLOUR),
+    ]
+    for x, gap_top in zip(state.pipe_x - PIPE_WIDTH / 2, state.gap_top, strict=True):
+        for top, bottom in ((0, gap_top), (gap_top + PIPE_GAP, GROUND)):
+            boxes.append(Box(x, top, PIPE_WIDTH, bottom - top, OBSTACLE_COLOUR))
+    return boxes
+
+
 def _draw_gap_top(key: PRNGKeyArray, shape: tuple[int, ...]) -> Int[Array, "..."]:
-    # Philox, because JAX's default generator would take longer than the rest of the step.
-    word = jnp.bitwise_xor.reduce(jax.random.key_data(key), keepdims=True)
-    bits = jax.random.bits(jax.random.wrap_key_data(word, impl="philox2x32"), shape, jnp.uint32)
-    return GAP_TOP_MIN + (bits % (GAP_TOP_MAX - GAP_TOP_MIN + 1)).astype(jnp.int32)
+    heights = GAP_TOP_MAX - GAP_TOP_MIN + 1
+    return GAP_TOP_MIN + (chance.words(key, shape) % heights).astype(jnp.int32)

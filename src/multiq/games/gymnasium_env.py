@@ -1,6 +1,6 @@
 """A built-in game as a Gymnasium environment that can be put in any state."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pkgutil import resolve_name
 from typing import Any
@@ -10,13 +10,15 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from multiq.cpu import KEEP_BARRIERS, ONE_THREAD, SMALL_ARRAYS, private_cpu
 from multiq.errors import UsageError, did_you_mean
+from multiq.games.game import Game
 
 Observation = NDArray[Any]
 
 
 class GameEnv(gymnasium.Env[Observation, int]):
-    """`rules` names the game as `module:class`. Its artwork is `draw` in `module_art`."""
+    """`rules` names a `Game` as `module:class`."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
 
@@ -24,13 +26,12 @@ class GameEnv(gymnasium.Env[Observation, int]):
         if render_mode not in (None, "rgb_array"):
             raise UsageError(f"There is no render mode {render_mode!r}. Use 'rgb_array'.")
         self.render_mode = render_mode
-        game = resolve_name(rules)(**options)
-        self.observation_space = game.observation_space
+        game: Game[Any] = resolve_name(rules)(**options)
+        self._game, self.observation_space = game, game.observation_space
         self.action_space = game.action_space
-        self._art = f"{type(game).__module__}_art"
-        self._reset = jax.jit(lambda seed: game.reset(jax.random.key(seed))[0])
-        self._step = jax.jit(lambda state, move, seed: game.step(state, move, jax.random.key(seed)))
-        self._observe = jax.jit(game.observe)
+        self._reset = _compiled(lambda seed: game.reset(jax.random.key(seed))[0])
+        self._step = _compiled(lambda state, move, n: game.step(state, move, jax.random.key(n)))
+        self._look = _compiled(lambda state: (state, game.observe(state), game.score(state)))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -39,8 +40,12 @@ class GameEnv(gymnasium.Env[Observation, int]):
         options = options or {}
         if unknown := options.keys() - {"state"}:
             raise UsageError(f"Unknown reset option {min(unknown)!r}. The only one is 'state'.")
-        self._state = _with_fields(self._reset(self._draw_seed()), options.get("state", {}))
-        return np.array(self._observe(self._state)), {"score": 0}
+        state = self._reset(self._draw_seed())
+        if fields := options.get("state"):
+            state = self._with_fields(jax.device_get(state), fields)
+            state = jax.device_get(self._game.completed(state, fields))
+        self._state, observation, score = self._look(state)
+        return np.array(observation), {"score": np.asarray(score).item()}
 
     def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if not self.action_space.contains(action):
@@ -48,40 +53,47 @@ class GameEnv(gymnasium.Env[Observation, int]):
         self._state, observation, reward, terminated, _, info = self._step(
             self._state, np.int32(action), self._draw_seed()
         )
-        score = {"score": int(info["score"])}
-        return np.array(observation), float(reward), bool(terminated), False, score
+        info = {name: np.asarray(value).item() for name, value in info.items()}
+        return np.array(observation), float(reward), bool(terminated), False, info
 
     def render(self) -> Any:
-        return import_module(self._art).draw(self._state) if self.render_mode else None
+        if not self.render_mode:
+            return None
+        return import_module(f"{type(self._game).__module__}_art").draw(self._state)
 
     def get_state(self) -> dict[str, Any]:
         """The fields that `reset(options={"state": ...})` takes."""
-        return {name: value.tolist() for name, value in _settable(self._state).items()}
+        return {name: value.tolist() for name, value in self._settable(self._state).items()}
 
     def _draw_seed(self) -> np.uint32:
         return self.np_random.integers(2**32, dtype=np.uint32)
 
+    def _settable(self, state: Any) -> dict[str, Any]:
+        hidden = self._game.bookkeeping
+        return {name: value for name, value in state._asdict().items() if name not in hidden}
 
-def _settable(state: Any) -> dict[str, jax.Array]:
-    return {name: value for name, value in state._asdict().items() if name != "score"}
+    def _with_fields(self, state: Any, fields: Mapping[str, Any]) -> Any:
+        drawn = self._settable(state)
+        if unknown := [name for name in fields if name not in drawn]:
+            hint = did_you_mean(unknown[0], drawn, otherwise=f"The fields are {', '.join(drawn)}.")
+            raise UsageError(f"Unknown state field {unknown[0]!r}. {hint}")
+        return state._replace(**{name: _like(drawn[name], name, fields[name]) for name in fields})
 
 
-def _with_fields(state: Any, fields: Mapping[str, Any]) -> Any:
-    drawn = _settable(state)
-    for name, value in fields.items():
-        if name not in drawn:
-            hint = did_you_mean(name, drawn, otherwise=f"The fields are {', '.join(drawn)}.")
-            raise UsageError(f"Unknown state field {name!r}. {hint}")
-        given, like = np.asarray(value), drawn[name]
-        fits = (
-            given.dtype.kind in "biuf"
-            and given.shape == like.shape
-            and np.isfinite(given).all()
-            and np.allclose(given.astype(like.dtype), given)
-        )
-        if not fits:
-            raise UsageError(
-                f"The state's {name} can't be {value!r}. It is {like.dtype} of shape {like.shape}."
-            )
-        state = state._replace(**{name: jax.device_put(given.astype(like.dtype))})
-    return state
+def _compiled(function: Callable[..., Any]) -> Any:
+    """For one thread of the CPU: handing one step to an accelerator takes longer than the step."""
+    place = jax.sharding.make_single_device_sharding(private_cpu(1, "games"))
+    options = KEEP_BARRIERS | ONE_THREAD | SMALL_ARRAYS
+    return jax.jit(function, in_shardings=place, out_shardings=place, compiler_options=options)
+
+
+def _like(drawn: NDArray[Any], name: str, value: Any) -> NDArray[Any]:
+    # As objects first, so that ragged rows are a wrong shape and not NumPy's error.
+    if np.asarray(value, object).shape == drawn.shape:
+        given = np.asarray(value)
+        is_number = given.dtype.kind in "biuf" and np.isfinite(given).all()
+        if is_number and np.allclose(given.astype(drawn.dtype), given):
+            return given.astype(drawn.dtype)
+    raise UsageError(
+        f"The state's {name} can't be {value!r}. It is {drawn.dtype} of shape {drawn.shape}."
+    )

@@ -14,7 +14,11 @@ class Listing(NamedTuple):
     step_limit: int
 
 
-GAMES = {"multiq/FlappyBird-v0": Listing("multiq.games.flappy:FlappyBird", 10_000)}
+GAMES = {
+    "multiq/FlappyBird-v0": Listing("multiq.games.flappy:FlappyBird", 10_000),
+    "multiq/Pong-v0": Listing("multiq.games.pong:Pong", 10_000),
+    "multiq/RaycastMaze-v0": Listing("multiq.games.maze:RaycastMaze", 1_000),
+}
 
 
 def register_with_gymnasium() -> None:

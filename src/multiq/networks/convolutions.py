@@ -1,9 +1,10 @@
-"""The built-in picture encoders: the Nature CNN, and patches that don't overlap.
+"""The built-in picture encoders: the Nature CNN, and patches or strips that don't overlap.
 
-A layer first folds each square of its stride into the channels. What is left is a convolution of
-stride 1, which XLA is quicker at, and for patches only a matrix product.
+A layer first folds each rectangle of its strides into the channels. What is left is a convolution
+of stride 1, which XLA is quicker at, and for patches only a matrix product.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from multiq.config.schema import NetworkSettings
 from multiq.errors import UsageError
 from multiq.networks.layers import Parameter, relu, uniform_weights
 from multiq.networks.pictures import Picture
@@ -22,33 +24,40 @@ Frames = Float[Array, "frames items height width channels"]
 
 
 class Shape(NamedTuple):
-    size: int
-    stride: int
+    strides: tuple[int, int]
+    taps: int
+    """The kernel's side, in strides."""
     width: int
 
 
 # Mnih 2015. Its last layer, of 512 units, is `network.hidden`.
-NATURE = (Shape(8, 4, 32), Shape(4, 2, 64), Shape(3, 1, 64))
+NATURE = (Shape((4, 4), 2, 32), Shape((2, 2), 2, 64), Shape((1, 1), 3, 64))
 
 
-def patch_shapes(sizes: Sequence[int], widths: Sequence[int]) -> list[Shape]:
-    return [Shape(size, size, width) for size, width in zip(sizes, widths, strict=True)]
+def layer_shapes(network: NetworkSettings, picture: Picture) -> Sequence[Shape]:
+    if network.encoder == "nature":
+        return NATURE
+    heights = sizes = network.patch_sizes
+    if network.encoder == "strips":
+        heights = (picture.sides[0], *(1 for _ in sizes[1:]))
+    layers = zip(heights, sizes, network.patch_widths, strict=True)
+    return [Shape((height, size), 1, width) for height, size, width in layers]
 
 
 class Convolution(eqx.Module):
     weight: Parameter
     bias: Parameter
-    stride: int = eqx.field(static=True)
+    strides: tuple[int, int] = eqx.field(static=True)
     folded_sides: tuple[int, ...] = eqx.field(static=True)
 
     def __init__(
         self, sides: Sequence[int], channels: int, shape: Shape, *, rng: np.random.Generator
     ) -> None:
-        size, self.stride, width = shape
-        taps, inputs = size // self.stride, size * size * channels
+        self.strides, taps, width = shape
+        inputs = taps * taps * math.prod(self.strides) * channels
         # Patches are padded so that no pixel is lost. The Nature CNN drops what doesn't fit.
-        spare = self.stride - 1 if taps == 1 else 0
-        self.folded_sides = tuple((side + spare) // self.stride for side in sides)
+        whole = math.ceil if taps == 1 else math.floor
+        self.folded_sides = tuple(whole(s / n) for s, n in zip(sides, self.strides, strict=True))
         self.weight = uniform_weights(rng, inputs, (taps, taps, inputs // taps**2, width))
         self.bias = uniform_weights(rng, inputs, (width,))
 
@@ -58,11 +67,11 @@ class Convolution(eqx.Module):
         return [side - self.weight.shape[-3] + 1 for side in self.folded_sides]
 
     def __call__(self, x: Frames) -> Float[Array, "items rows columns outputs"]:
-        (frames, items, height, width, _), stride = x.shape, self.stride
+        (frames, items, height, width, _), (down, across) = x.shape, self.strides
         rows, columns = self.folded_sides
-        margins = [(0, rows * stride - height, 0), (0, columns * stride - width, 0)]
+        margins = [(0, rows * down - height, 0), (0, columns * across - width, 0)]
         x = jax.lax.pad(x, np.float32(0), [(0, 0, 0), (0, 0, 0), *margins, (0, 0, 0)])
-        x = x.reshape(frames, items, rows, stride, columns, -1).transpose(1, 2, 4, 0, 3, 5)
+        x = x.reshape(frames, items, rows, down, columns, -1).transpose(1, 2, 4, 0, 3, 5)
         x = x.reshape(items, rows, columns, -1)
         if len(self.weight) == 1:
             y = affine(x.reshape(-1, x.shape[3]), self.weight[0, 0], self.bias)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from multiq.config.schema import NetworkSettings
 from multiq.config.users_code import is_users_code
 from multiq.envs.spaces import Spaces
-from multiq.networks.convolutions import NATURE, Convolutions, patch_shapes
+from multiq.networks.convolutions import Convolutions, layer_shapes
 from multiq.networks.features import Inputs, number_count
 from multiq.networks.own_encoder import MakeEncoder, OwnEncoder
 from multiq.networks.pictures import find_pictures
@@ -41,9 +41,9 @@ class Eyes(eqx.Module):
                 self.for_numbers = make((numbers,))
                 numbers = self.for_numbers.width
         else:
-            patches = patch_shapes(network.patch_sizes, network.patch_widths)
-            shapes = NATURE if network.encoder == "nature" else patches
-            self.for_pictures = [Convolutions(p, frames, shapes, rng=rng) for p in pictures]
+            self.for_pictures = [
+                Convolutions(p, frames, layer_shapes(network, p), rng=rng) for p in pictures
+            ]
         self.width = numbers + sum(eye.width for eye in self.for_pictures)
 
     def __call__(self, x: Inputs, stacked: bool) -> Float[Array, "items features"]:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from multiq.replay import cpu
+from multiq import cpu
 
 
 def compiled(function: Callable[..., Any], place: Any = None, **jit_arguments: Any) -> Any:

@@ -29,13 +29,25 @@ def after_storing(
     priorities: Priorities, sampler: Prioritised, rows: Int[Array, "copies 3"]
 ) -> Priorities:
     """`rows` are each copy's new step, and the two after it, often the same, that hold no step."""
+    errors = jnp.where(jnp.arange(3) == 0, priorities.highest, jnp.full(rows.shape, NEVER))
+    wanted = (jnp.arange(3) < 2) | (rows[:, 1:2] != rows[:, 2:])
+    return _overwritten(priorities, sampler, rows.ravel(), errors.ravel(), wanted.ravel())
+
+
+def after_restarting(
+    priorities: Priorities, sampler: Prioritised, rows: Int[Array, "copies"]
+) -> Priorities:
+    """`rows` hold the new episodes' first observations, and no step yet."""
+    return _overwritten(priorities, sampler, rows, jnp.full(rows.shape, NEVER), rows >= 0)
+
+
+def _overwritten(
+    priorities: Priorities, sampler: Prioritised, rows: Array, errors: Array, wanted: Array
+) -> Priorities:
     tree, highest, held = priorities
     if held is not None:
         held, tree = prebatching.release(held, sampler, tree)
-    errors = jnp.where(jnp.arange(3) == 0, highest, jnp.full(rows.shape, NEVER))
-    wanted = (jnp.arange(3) < 2) | (rows[:, 1:2] != rows[:, 2:])
-    tree = sampler.assign(tree, rows.ravel(), errors.ravel(), wanted.ravel())
-    return Priorities(tree, highest, held)
+    return Priorities(sampler.assign(tree, rows, errors, wanted), highest, held)
 
 
 def after_learning(

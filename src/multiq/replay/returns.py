@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from multiq.replay.indexing import exact_product, put, take
-from multiq.replay.storage import REWARD, Replay, Steps
+from multiq.replay.storage import REWARD, Replay
 
 # Steps that are summed in one product.
 CHUNK = 64
@@ -28,22 +28,23 @@ def create(replay: Replay) -> Returns:
 def write(
     returns: Returns,
     replay: Replay,
-    steps: Steps,
+    terminated: Bool[Array, "copies"],
+    cut: Bool[Array, "copies"],
     gamma: float,
     last_value: Callable[[Int[Array, ""]], Float[Array, ""]],
 ) -> Returns:
-    """For each episode that `steps`, just added, ended. Its `last_value` completes a cut one."""
+    """For each episode that has just ended. Its `last_value` completes a cut one."""
     back = np.arange(CHUNK, dtype=np.int32)
     discounts = np.tril(gamma ** abs(back[:, None] - back)).astype(np.float32)
     discounts_after = (gamma ** (back + 1)).astype(np.float32)
     slots = replay.slots
 
     def waiting(returns: Returns) -> Bool[Array, "copies"]:
-        return steps.ended & (returns.begun < replay.newest)
+        return (terminated | cut) & (returns.begun < replay.newest)
 
     def write_episode(returns: Returns) -> Returns:
         copy = waiting(returns).argmax().astype(jnp.int32)
-        newest, terminated = replay.newest[copy], steps.terminated[copy]
+        newest, is_cut = replay.newest[copy], cut[copy]
         first = jnp.maximum(returns.begun[copy], newest - slots + 1)
 
         def write_chunk(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -56,7 +57,7 @@ def write(
             return values, stop - CHUNK, sums[-1]
 
         # A cut episode's last observation has a slot of its own.
-        end = returns.values, newest - ~terminated, jnp.where(terminated, 0.0, last_value(copy))
+        end = returns.values, newest - is_cut, jnp.where(is_cut, last_value(copy), 0.0)
         values, _, _ = jax.lax.while_loop(lambda carry: carry[1] > first, write_chunk, end)
         return Returns(values, returns.begun.at[copy].set(newest))
 

@@ -14,7 +14,8 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 # The columns of `Replay.steps`, which are one array so that they are one write and one gather.
 ACTION, REWARD, KIND = range(3)
-NO_STEP, CONTINUED, TERMINATED = range(3)
+# A PAUSED step is an ending for a target, such as a lost life, and no ending for a history.
+NO_STEP, CONTINUED, TERMINATED, PAUSED = range(4)
 
 
 class Replay(NamedTuple):
@@ -46,6 +47,7 @@ class Steps(NamedTuple):
     action: Int[Array, "copies"]
     reward: Float[Array, "copies"]
     terminated: Bool[Array, "copies"]
+    """Nothing that follows counts towards this step's value, even if its episode goes on."""
     ended: Bool[Array, "copies"]
     observation: PyTree
     """What the action led to."""
@@ -85,9 +87,21 @@ def written_rows(replay: Replay, steps: Steps) -> Int[Array, "copies 3"]:
     return starts + jax.lax.rem(positions, jnp.int32(replay.slots))
 
 
-def rewound(replay: Replay, last: Steps) -> Replay:
-    """So that the next `add` writes over the last one, which was of these steps."""
-    return replay._replace(newest=replay.newest - 1 - last.cut)
+def restarted(replay: Replay, first_observations: PyTree) -> Replay:
+    """With a new episode for every copy. Its newest observation stays, as a cut one's last."""
+    replay = replay._replace(newest=replay.newest + 1)
+    rows = newest_rows(replay)
+    return replay._replace(
+        observations=jax.tree.map(
+            lambda ring, first: ring.at[rows].set(first), replay.observations, first_observations
+        ),
+        steps=replay.steps.at[rows].set(NO_STEP),
+    )
+
+
+def newest_rows(replay: Replay, back: int = 0) -> Int[Array, "copies"]:
+    starts = jnp.arange(replay.copies, dtype=jnp.int32) * replay.slots
+    return starts + jax.lax.rem(replay.newest - back, jnp.int32(replay.slots))
 
 
 def add(replay: Replay, steps: Steps) -> Replay:
@@ -100,7 +114,7 @@ def add(replay: Replay, steps: Steps) -> Replay:
         following = jax.vmap(jnp.where)(steps.cut, reached, acts_on)
         return write(ring, rows[:, 1:], jnp.stack([following, acts_on], axis=1))
 
-    kind = jnp.where(steps.terminated, TERMINATED, CONTINUED)
+    kind = jnp.where(steps.terminated, jnp.where(steps.ended, TERMINATED, PAUSED), CONTINUED)
     taken = jnp.stack([steps.action, steps.reward, kind], axis=1, dtype=jnp.float32)
     return Replay(
         observations=jax.tree.map(

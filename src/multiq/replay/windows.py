@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
 from multiq.replay.indexing import once, take
-from multiq.replay.storage import ACTION, CONTINUED, KIND, NO_STEP, REWARD, TERMINATED, Replay
+from multiq.replay.storage import ACTION, CONTINUED, KIND, NO_STEP, PAUSED, REWARD, Replay
 
 NO_ACTION = -1
 
@@ -63,7 +63,8 @@ class _Around:
         """How many of the `most` slots before are of the same episode, and whether that is sure."""
         if not most:
             return jnp.zeros_like(self.slot), jnp.ones(len(self.slot), bool)
-        reach = _leading(self.steps(-1 - _column(most))[..., KIND] == CONTINUED)
+        kind = self.steps(-1 - _column(most))[..., KIND]
+        reach = _leading((kind == CONTINUED) | (kind == PAUSED))
         newest, slots = take(self.replay.newest, self.copy), self.replay.slots
         met_newest = self.rows(-1 - reach) == self.copy * slots + jax.lax.rem(newest, slots)
         return reach, (reach == most) | ~met_newest | (newest < slots)
@@ -74,7 +75,7 @@ class _Around:
         steps = self.steps(starts + offsets)
         kind = steps[..., KIND]
         # Twice the offset of the first slot that didn't continue, plus one if it terminated.
-        stop = jnp.where(kind == CONTINUED, 2 * n, 2 * offsets + (kind == TERMINATED)).min(axis=0)
+        stop = jnp.where(kind == CONTINUED, 2 * n, 2 * offsets + (kind != NO_STEP)).min(axis=0)
         length = (stop + 1) >> 1
         rewards = jnp.where(offsets < length, steps[..., REWARD], 0.0).T
         return steps[0, :, ACTION].astype(jnp.int32), rewards, length, (stop & 1) == 1

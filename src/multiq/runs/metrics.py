@@ -28,6 +28,8 @@ class Row(NamedTuple):
     predicted_q: float
     real_return: float
     overestimation: float
+    level: int
+    """The curriculum's levels that have been passed."""
 
 
 def as_columns(rows: list[Row]) -> Arrays:

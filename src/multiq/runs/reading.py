@@ -3,6 +3,7 @@
 import os
 
 import numpy as np
+from jaxtyping import PyTree
 
 from multiq.agent.policy import Policy, untrained_policy
 from multiq.config.schema import Settings
@@ -46,7 +47,17 @@ class StoredRun:
         columns = self.arrays(self.manifest.metrics)
         # Format 1 did not measure overestimation.
         unmeasured = np.full(len(columns["step"]), np.nan)
-        return metrics.as_rows(dict.fromkeys(metrics.OVERESTIMATION, unmeasured) | columns)
+        columns = dict.fromkeys(metrics.OVERESTIMATION, unmeasured) | columns
+        # Up to format 3 there were no curricula.
+        return metrics.as_rows({"level": np.zeros_like(columns["step"])} | columns)
+
+    def state(self, template: PyTree) -> PyTree:
+        assert self.manifest.state
+        arrays = self.arrays(self.manifest.state)
+        if template.episodes is None:
+            # In format 3, the host driver kept its last round of steps.
+            arrays = {name: a for name, a in arrays.items() if not name.startswith("episodes.")}
+        return filled(template, arrays)
 
     def replay(self, template: Replay) -> Replay:
         return segments.assemble(template, (self.arrays(s.file) for s in self.manifest.replay))

@@ -20,6 +20,9 @@ def summary(agent: Agent, folder: Path | None) -> str:
             f"Give it more steps than learning.warmup = {settings.learning.warmup:,}"
             + (", and episodes that end." if settings.learning.after == "episode" else ".")
         ]
+    levels, passed = len(settings.curriculum.options_by_level()), agent.metrics["level"][-1]
+    if passed < levels:
+        lines += [f"It passed {passed} of {levels} levels, so it never trained on the full game."]
     if folder is None:
         lines += ["Nothing was written. To keep the agent: agent.save('runs/NAME')"]
     else:

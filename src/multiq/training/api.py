@@ -22,12 +22,12 @@ from multiq.runs.manifest import Which
 from multiq.runs.reading import CONFIG, Folder, StoredRun, stored_settings
 from multiq.runs.writing import RunWriter, check_vacant, locked, new_run
 from multiq.training import advice
-from multiq.training.evaluation import Evaluator
-from multiq.training.host_evaluation import HostEvaluator
+from multiq.training.curriculum import Curriculum
 from multiq.training.interrupts import deferred_interrupts
+from multiq.training.kinds import AnyEvaluator, make_evaluator
 from multiq.training.progress import Display
 from multiq.training.results import Evaluation
-from multiq.training.run import Run, make_evaluator
+from multiq.training.run import Run
 from multiq.training.trained import Agent, load
 
 
@@ -68,7 +68,7 @@ def train(
     encoder = find_encoder(resolved.network, encoder, trust=True)
     if out is not None:
         check_vacant(user_path(out), overwrite=overwrite)
-    with closing(Run(resolved, environment, method, encoder)) as run:
+    with closing(Run(resolved, Curriculum(resolved, environment, env), method, encoder)) as run:
         if out is None:
             return _finish(run, None, env, quiet)
         with new_run(user_path(out), resolved, run.spaces, [], overwrite=overwrite) as writer:
@@ -105,7 +105,8 @@ def resume(
         actions = manifest.spaces.action_count
         method = make_method(settings.learning, actions, rule=rule, loss=loss, trust=trust)
         encoder = find_encoder(settings.network, encoder, trust)
-        with closing(Run(settings, environment, method, encoder, stored)) as run:
+        curriculum = Curriculum(settings, environment, env)
+        with closing(Run(settings, curriculum, method, encoder, stored)) as run:
             replay = run.state.learner.memory.replay
             writer = RunWriter(stored.path, settings, manifest, run.rows, replay)
             return _finish(run, writer, env, quiet)
@@ -159,9 +160,7 @@ def _finish(run: Run, writer: RunWriter | None, env: Any, quiet: bool) -> Agent:
     return agent
 
 
-def _fresh_result(
-    evaluator: Evaluator | HostEvaluator, settings: Settings, agent: Agent
-) -> Evaluation:
+def _fresh_result(evaluator: AnyEvaluator, settings: Settings, agent: Agent) -> Evaluation:
     episodes = settings.evaluation.final_episodes
     return evaluator.evaluate(agent.policy, settings.seed, Stream.RESULT, episodes)
 

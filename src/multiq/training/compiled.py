@@ -1,10 +1,13 @@
 """The compiled driver: a JAX environment and the learner in one program, a block at a time."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PyTree, UInt32
+from jaxtyping import Array, Bool, Int, PyTree, UInt32
 
+from multiq.agent.compiling import device
 from multiq.agent.method import Method
 from multiq.agent.randomness import Stream, as_keys, round_words, word_pairs
 from multiq.config.schema import Settings
@@ -14,16 +17,27 @@ from multiq.replay.storage import Steps
 from multiq.training.blocks import Block, Blocks
 from multiq.training.driver import Driver, Round, TrainingState, entry, tree_bytes
 
+# A reset that works out this many numbers is not worth making at every step, just in case.
+COSTLY_RESET = 2_048
+
 
 class CompiledDriver(Driver):
     def __init__(self, settings: Settings, environment: Environment, method: Method) -> None:
         super().__init__(settings, environment.spaces, method)
         self.environment = environment
-        episode = jax.eval_shape(environment.begin, jax.eval_shape(jax.random.key, 0))
-        self.blocks = Blocks(settings, tree_bytes(episode), self.learner.experience.words)
+        reset = jax.make_jaxpr(environment.begin)(jax.eval_shape(jax.random.key, 0))
+        work = sum(math.prod(result.aval.shape) for step in reset.eqns for result in step.outvars)
+        self.resets_ahead = work < COSTLY_RESET or device(settings).platform != "cpu"
+        """Whether a block's new episodes are all made at once, where they vectorise."""
+        episode_bytes = tree_bytes(reset.out_avals) * self.resets_ahead
+        self.blocks = Blocks(settings, episode_bytes, self.learner.experience.words)
 
-    def _first_inputs(self) -> np.ndarray:
-        return word_pairs(self.settings.seed, Stream.FIRST_EPISODES, 0, self.settings.env.copies)
+    def take_over(self, state: TrainingState, played: int) -> TrainingState:
+        return self._restart(state._replace(episodes=None), self._first_inputs(played))
+
+    def _first_inputs(self, played: int = 0) -> np.ndarray:
+        copies = self.settings.env.copies
+        return word_pairs(self.settings.seed, Stream.FIRST_EPISODES, played * copies, copies)
 
     def _first_episodes(self, inputs: UInt32[Array, "copies 2"]) -> tuple[Episode, Observation]:
         episodes = jax.vmap(self.environment.begin)(as_keys(inputs))
@@ -35,7 +49,8 @@ class CompiledDriver(Driver):
 
     def _prepared(self, inputs: UInt32[Array, "rounds 3 copies 2"]) -> PyTree:
         explore_bits, step_words, begin_words = jnp.unstack(inputs, axis=1)
-        # New episodes are made for the whole block at once, where they vectorise.
+        if not self.resets_ahead:
+            return explore_bits, step_words, begin_words
         new_episodes = jax.vmap(jax.vmap(self.environment.begin))(as_keys(begin_words))
         return explore_bits, step_words, new_episodes
 
@@ -46,7 +61,22 @@ class CompiledDriver(Driver):
         reached, (reward, terminated, ended, score) = jax.vmap(self.environment.step)(
             state.episodes, actions, as_keys(step_words)
         )
-        episodes = jax.vmap(select)(ended, new, reached)
+        if limit := self.settings.shaping.cut_steps:
+            ended |= reached.length >= limit
+        replace = jax.vmap(select) if self.resets_ahead else self._reset_each
+        episodes = replace(ended, new, reached)
         steps = Steps(actions, reward, terminated, ended, reached.observation, episodes.observation)
         totals = jnp.stack([ended, score, reached.total_reward, reached.length], 1, dtype="float32")
         return Round(episodes, steps, totals)
+
+    def _reset_each(
+        self, ended: Bool[Array, "copies"], words: UInt32[Array, "copies 2"], episodes: Episode
+    ) -> Episode:
+        def reset_one(carry: tuple[Array, Episode]) -> tuple[Array, Episode]:
+            waiting, episodes = carry
+            copy = waiting.argmax()
+            new = self.environment.begin(as_keys(words[copy]))
+            episodes = jax.tree.map(lambda every, one: every.at[copy].set(one), episodes, new)
+            return waiting.at[copy].set(False), episodes
+
+        return jax.lax.while_loop(lambda carry: carry[0].any(), reset_one, (ended, episodes))[1]

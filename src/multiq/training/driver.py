@@ -62,6 +62,7 @@ class Driver(ABC):
         self.settings, self.learner = settings, Learner(settings, spaces, method)
         self.play_block = compile_for(settings, self._play_block, donate_argnums=0)
         self._initial_state = compile_for(settings, self._build_state)
+        self._restart = compile_for(settings, self._restarted, donate_argnums=0)
         if loops_in_python(settings):
             self.play_block = self._play_block_in_python
             self._pieces = [
@@ -86,6 +87,10 @@ class Driver(ABC):
 
     @abstractmethod
     def _round(self, state: TrainingState, block: Block, index: Int[Array, ""]) -> Round: ...
+
+    @abstractmethod
+    def take_over(self, state: TrainingState, played: int) -> TrainingState:
+        """Go on from another driver's state, with new episodes of this one's environment."""
 
     def close(self) -> None:  # noqa: B027
         """Give up whatever the environment holds."""
@@ -143,6 +148,11 @@ class Driver(ABC):
             plateaus.fresh(copies) if settings.exploration.stuck_steps else None,
         )
 
+    def _restarted(self, state: TrainingState, inputs: PyTree) -> TrainingState:
+        episodes, first = self._first_episodes(inputs)
+        learner = self.learner.cut_short(state.learner, first)
+        return state._replace(learner=learner, episodes=episodes)
+
     def _play_block(self, state: TrainingState, block: Block) -> Carry:
         block = block._replace(inputs=self._prepared(block.inputs))
 
@@ -173,14 +183,14 @@ class Driver(ABC):
 
     def _play_block_in_python(self, state: TrainingState, block: Block) -> Carry:
         (play, learn), position = self._pieces, block.start
-        placed = block._replace(inputs=self._prepare(block.inputs))
+        block = block._replace(inputs=self._prepare(block.inputs))
         while True:
             updates, position = number(state.learner.updates), jax.tree.map(np.array, position)
             if block.may_learn(updates, position):
                 plan = schedule.Plan(*(column[position.played - 1] for column in block.plan))
-                state = learn(state, placed, plan)
+                state = learn(state, block, plan)
             elif block.may_play(updates, position):
-                state, position = play((state, position), placed)
+                state, position = play((state, position), block)
             else:
                 return state, position
 

@@ -44,7 +44,10 @@ class Evaluator:
     def close(self) -> None:
         """A JAX environment holds nothing."""
 
-    def evaluate(self, policy: Policy, seed: int, stream: Stream, episodes: int) -> Evaluation:
+    def evaluate(
+        self, policy: Policy, seed: int, stream: Stream, episodes: int, patience: int | None = None
+    ) -> Evaluation:
+        """Compiled episodes are quick enough to need no `patience`."""
         batches = [
             self._play(policy, word_pairs(seed, stream, first, LANES), np.int32(episodes - first))
             for first in range(0, episodes, LANES)

@@ -14,14 +14,22 @@ import numpy as np
 from jaxtyping import Array, Int, PyTree
 
 from multiq.agent import schedule
-from multiq.agent.compiling import compile_for
 from multiq.agent.method import Method
 from multiq.agent.randomness import Stream, round_words, word_pairs
 from multiq.config.schema import Settings
 from multiq.envs.episodes import select
 from multiq.envs.histories import NO_ACTION, Observation, Recall
 from multiq.envs.host.environment import HostEnvironment
-from multiq.envs.host.episodes import ACTION, COLUMNS, LOST, OVER, REWARD, TERMINATED, HostEpisodes
+from multiq.envs.host.episodes import (
+    ACTION,
+    BONUS,
+    COLUMNS,
+    LOST,
+    OVER,
+    REWARD,
+    TERMINATED,
+    HostEpisodes,
+)
 from multiq.envs.shaping import training_reward
 from multiq.envs.spaces import Arrays
 from multiq.replay.storage import Steps
@@ -40,7 +48,7 @@ class Record(NamedTuple):
 
 
 class HostDriver(Driver):
-    """Its state's `episodes` are the last round's steps, with which a resumed run cuts them."""
+    """Its copies live outside its state, so it begins new episodes whenever it takes one over."""
 
     def __init__(self, settings: Settings, environment: HostEnvironment, method: Method) -> None:
         spaces, copies = environment.spaces, settings.env.copies
@@ -51,7 +59,6 @@ class HostDriver(Driver):
         self.blocks = Blocks(settings, 0, self.learner.experience.words, self.stretch)
         self.player = Player(settings, spaces, copies, beside=self.ahead > 0)
         self._records = [self._empty_record() for _ in range(2)]
-        self._restart = compile_for(settings, self._restarted, donate_argnums=0)
         self._thread = ThreadPoolExecutor(1, "multiq-learner")
         self._episodes: HostEpisodes | None = None
 
@@ -59,6 +66,9 @@ class HostDriver(Driver):
         self._thread.shutdown()
         if self._episodes:
             self._episodes.group.close()
+
+    def take_over(self, state: TrainingState, played: int) -> TrainingState:
+        return state
 
     def rounds_per_call(self, affordable: int) -> int:
         return max(affordable, 1)
@@ -68,7 +78,7 @@ class HostDriver(Driver):
             state = self._begin(state, played)
             self.player.adopt(state.learner.policy)
         learn, restart_round = super()._play_until, self.restart_round(state)
-        last_round = -(-self.settings.steps // self.settings.env.copies)
+        last_round = schedule.last_round(self.settings)
         while played < stop:
             end = min(stop, (played // self.stretch + 1) * self.stretch)
             self._record_until(min(played + self.ahead, last_round), restart_round)
@@ -88,9 +98,9 @@ class HostDriver(Driver):
     def _begin(self, state: TrainingState, played: int) -> TrainingState:
         settings, environment, copies = self.settings, self.environment, self.settings.env.copies
         group = environment.open(copies, in_step=True)
-        self._episodes = HostEpisodes(
-            group, environment.spaces, settings.env.step_limit, settings.shaping.life_ends
-        )
+        limits = filter(None, (settings.env.step_limit, settings.shaping.cut_steps))
+        limit = min(limits, default=None)
+        self._episodes = HostEpisodes(group, environment.spaces, limit, settings.shaping)
         seeds = word_pairs(settings.seed, Stream.FIRST_EPISODES, played * copies, copies)[:, 0]
         self._episodes.begin(dict(enumerate(seeds.tolist())))
         self._recorded = played
@@ -120,10 +130,9 @@ class HostDriver(Driver):
             record.outcomes[row] = outcomes
             player.rewards[...] = record.outcomes[row, :, REWARD]
             _keep(record.reached, row, episodes.observations)
-            if ended := [c for c, one in enumerate(outcomes) if one[OVER] or one[TERMINATED]]:
-                player.actions[ended] = NO_ACTION
-                if over := [copy for copy in ended if outcomes[copy][OVER]]:
-                    episodes.begin(dict.fromkeys(over))
+            if over := [copy for copy, outcome in enumerate(outcomes) if outcome[OVER]]:
+                player.actions[over] = NO_ACTION
+                episodes.begin(dict.fromkeys(over))
                 _keep(record.acts_on, row, episodes.observations)
         self._recorded = stop
 
@@ -138,13 +147,8 @@ class HostDriver(Driver):
     def _first_inputs(self) -> Arrays:
         return tuple(part[0] for part in self._records[0].acts_on)
 
-    def _first_episodes(self, inputs: Observation) -> tuple[Steps, Observation]:
-        first, zeros = jax.vmap(self.recall.begin)(inputs)[0], jnp.zeros(len(inputs[0]), "float32")
-        return Steps(zeros.astype(jnp.int32), zeros, zeros > 0, zeros > 0, first, first), first
-
-    def _restarted(self, state: TrainingState, parts: Observation) -> TrainingState:
-        first = jax.vmap(self.recall.begin)(parts)[0]
-        return state._replace(learner=self.learner.cut_short(state.learner, state.episodes, first))
+    def _first_episodes(self, inputs: Observation) -> tuple[None, Observation]:
+        return None, jax.vmap(self.recall.begin)(inputs)[0]
 
     def _inputs(self, first_round: int) -> Record:
         return self._learning
@@ -153,12 +157,12 @@ class HostDriver(Driver):
         record: PyTree = entry(block.inputs, jax.lax.rem(block.first_round + index, self.stretch))
         table, joined = record.outcomes.T, jax.vmap(self.recall.joined)
         actions, terminated = table[ACTION].astype(jnp.int32), table[TERMINATED] > 0
-        ended = terminated | (table[OVER] > 0)
+        ended = table[OVER] > 0
         reached = joined(record.reached, actions, table[REWARD])
         acts_on = jax.vmap(select)(ended, jax.vmap(self.recall.begin)(record.acts_on)[0], reached)
-        reward = training_reward(self.settings.shaping, table[REWARD], table[LOST])
+        reward = training_reward(self.settings.shaping, table[REWARD], table[LOST], table[BONUS])
         steps = Steps(actions, reward, terminated, ended, reached, acts_on)
-        return Round(steps, steps, table[OVER:].T)
+        return Round(None, steps, table[OVER:].T)
 
 
 def _keep(kept: Arrays, row: int, observations: Arrays) -> None:

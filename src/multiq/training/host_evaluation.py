@@ -9,6 +9,7 @@ from multiq.config.schema import Settings
 from multiq.envs.histories import NO_ACTION
 from multiq.envs.host.environment import HostEnvironment
 from multiq.envs.host.episodes import (
+    BONUS,
     COLUMNS,
     LENGTH,
     LOST,
@@ -39,15 +40,16 @@ class HostEvaluator:
             self._group.close()
 
     def evaluate(
-        self, policy: Policy, seed: int, stream: Stream, episodes: int, limit: int | None = None
+        self, policy: Policy, seed: int, stream: Stream, episodes: int, patience: int | None = None
     ) -> Evaluation:
-        """Every episode has its own seed and is played to its end, in whichever lane is free."""
+        """Every episode has its own seed and is played to its end, in whichever lane is free.
+
+        With no known step limit, `patience` is one: in Python, an episode that never ends is slow.
+        """
         settings, player, epsilon = self.settings, self.player, self.settings.evaluation.epsilon
         self._group = self._group or self.environment.open(self.lanes, in_step=False)
-        limit = min(limit or self.step_limit, self.step_limit)
-        played = HostEpisodes(
-            self._group, self.environment.spaces, limit, settings.shaping.life_ends
-        )
+        limit = self.environment.step_limit or min(patience or self.step_limit, self.step_limit)
+        played = HostEpisodes(self._group, self.environment.spaces, limit, settings.shaping)
         words, columns = word_pairs(seed, stream, 0, episodes), np.zeros((5, episodes))
         player.adopt(jax.device_put(policy, player.place))
 
@@ -79,5 +81,5 @@ class HostEvaluator:
 
     def _forecast_after(self, forecast: Forecast, outcomes: np.ndarray) -> Forecast:
         settings, terminated = self.settings, outcomes[:, TERMINATED] > 0
-        reward = training_reward(settings.shaping, outcomes[:, REWARD], outcomes[:, LOST])
+        reward = training_reward(settings.shaping, *outcomes[:, [REWARD, LOST, BONUS]].T)
         return forecast.after(self.player.values[:, 0], reward, terminated, settings.learning.gamma)

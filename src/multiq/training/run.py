@@ -17,20 +17,15 @@ from multiq.agent.method import Method
 from multiq.agent.policy import Policy, untrained_policy
 from multiq.agent.randomness import Stream
 from multiq.config.schema import Settings
-from multiq.envs.episodes import Environment
-from multiq.envs.making import AnyEnvironment
 from multiq.errors import DivergenceError
 from multiq.networks.own_encoder import MakeEncoder
 from multiq.networks.scaling import first_scaling
-from multiq.runs.files import filled
 from multiq.runs.metrics import OVERESTIMATION, Row
 from multiq.runs.reading import StoredRun
 from multiq.runs.writing import RunWriter
-from multiq.training.compiled import CompiledDriver
-from multiq.training.driver import Driver, TrainingState, number
-from multiq.training.evaluation import Evaluator
-from multiq.training.host import HostDriver
-from multiq.training.host_evaluation import HostEvaluator
+from multiq.training.curriculum import Curriculum
+from multiq.training.driver import TrainingState, number
+from multiq.training.kinds import make_driver, make_evaluator
 from multiq.training.memory import check_memory
 from multiq.training.progress import Display
 from multiq.training.results import Evaluation
@@ -41,47 +36,37 @@ SECONDS_PER_CALL = 0.25
 LEAST_PATIENCE = 1_000
 
 
-def make_driver(settings: Settings, environment: AnyEnvironment, method: Method) -> Driver:
-    if isinstance(environment, Environment):
-        return CompiledDriver(settings, environment, method)
-    return HostDriver(settings, environment, method)
-
-
-def make_evaluator(settings: Settings, environment: AnyEnvironment) -> Evaluator | HostEvaluator:
-    if isinstance(environment, Environment):
-        return Evaluator(settings, environment)
-    return HostEvaluator(settings, environment)
-
-
 class Run:
     def __init__(
         self,
         settings: Settings,
-        environment: AnyEnvironment,
+        curriculum: Curriculum,
         method: Method,
         encoder: MakeEncoder | None,
         stored: StoredRun | None = None,
     ) -> None:
-        spaces = environment.spaces
+        environment, spaces = curriculum.full, curriculum.full.spaces
         check_memory(settings, spaces, encoder)
         self.settings, self.spaces, self.encoder = settings, spaces, encoder
-        self.driver = make_driver(settings, environment, method)
+        self.curriculum, self.method, self.rounds = curriculum, method, 0
+        self.rows = stored.rows() if stored and stored.manifest.state else []
+        curriculum.level = self.rows[-1].level if self.rows else 0
+        self.driver = make_driver(settings, curriculum.environment, method)
         self.evaluator = make_evaluator(settings, environment)
-        self.rounds = 0
-        self.rows: list[Row] = []
         self.best_score, self.best_step = -math.inf, 0
         self._shown_score = "no score yet"
 
         scaling = first_scaling(settings.env.scaling, spaces, environment.observation_space)
         self.best_policy = untrained_policy(settings, spaces, scaling, encoder)
         if stored and stored.manifest.state:
-            self._restore(stored, stored.arrays(stored.manifest.state))
+            self._restore(stored)
         else:
             self.state = self.driver.initial_state(self.best_policy)
 
     def close(self) -> None:
         self.driver.close()
         self.evaluator.close()
+        self.curriculum.close()
 
     @property
     def step(self) -> int:
@@ -89,7 +74,7 @@ class Run:
 
     @property
     def last_round(self) -> int:
-        return -(-self.settings.steps // self.settings.env.copies)
+        return schedule.last_round(self.settings)
 
     def train(self, writer: RunWriter | None, display: Display, interrupts: Sized) -> None:
         """Go on to the last round, or until interrupted. Either way it ends on a checkpoint."""
@@ -99,10 +84,13 @@ class Run:
         rounds_per_call, stopping = 1, False
         while self.rounds < self.last_round and not stopping:
             next_evaluation = self._next_round(self.settings.evaluation.interval)
-            next_row = min(self._next_round(output.log_interval), next_evaluation)
+            next_test = self._next_test()
+            next_row = min(self._next_round(output.log_interval), next_evaluation, next_test)
             rounds_per_call = self._advance(min(next_row - self.rounds, rounds_per_call))
 
             evaluation = self._evaluate() if self.rounds == next_evaluation else None
+            if self.rounds == next_test:
+                self._try_next_level()
             if self.rounds == next_row:
                 self._log(evaluation, time.perf_counter() - clock_origin)
                 if writer:
@@ -118,6 +106,20 @@ class Run:
         """The first round that reaches the next multiple of `interval` steps, or ends the run."""
         assert interval
         return min(schedule.next_round(self.settings, self.rounds, interval), self.last_round)
+
+    def _next_test(self) -> int:
+        """Even past the run's end, so that a run that is resumed there keeps to its levels."""
+        interval = self.settings.curriculum.interval
+        if self.curriculum.finished or not interval:
+            return self.last_round + 1
+        return schedule.next_round(self.settings, self.rounds, interval)
+
+    def _try_next_level(self) -> None:
+        if self.curriculum.passes(self._current_policy(), self._patience()):
+            self.curriculum.move_on()
+            self.driver.close()
+            self.driver = make_driver(self.settings, self.curriculum.environment, self.method)
+            self.state = self.driver.take_over(self.state, self.rounds)
 
     def _advance(self, rounds: int) -> int:
         """Play these rounds, and return how many the next call should play."""
@@ -144,17 +146,13 @@ class Run:
     def _evaluate(self) -> Evaluation:
         policy, settings = self._current_policy(), self.settings
         asked = policy, settings.seed, Stream.SELECTION, settings.evaluation.episodes
-        evaluator = self.evaluator
-        if isinstance(evaluator, HostEvaluator) and not evaluator.environment.step_limit:
-            evaluation = evaluator.evaluate(*asked, limit=self._patience())
-        else:
-            evaluation = evaluator.evaluate(*asked)
+        evaluation = self.evaluator.evaluate(*asked, self._patience())
         if (score := evaluation.mean_score) >= self.best_score:
             self.best_score, self.best_step, self.best_policy = score, self.step, policy
         return evaluation
 
     def _patience(self) -> int:
-        """Where a periodic evaluation cuts an episode. In Python, one that never ends is slow."""
+        """Where a periodic evaluation may cut an episode that has no known limit."""
         interval, episodes = self.settings.evaluation.interval, self.settings.evaluation.episodes
         assert interval
         latest = next((row.episode_length for row in reversed(self.rows) if row.episodes), 0)
@@ -181,6 +179,7 @@ class Run:
             learning_rate=float(schedule.learning_rate(self.settings, self.step)),
             evaluation_score=evaluation.mean_score if evaluation else math.nan,
             seconds=seconds,
+            level=self.curriculum.level,
             **{name: getattr(evaluation, name, math.nan) for name in OVERESTIMATION},
         )
         self.rows.append(row)
@@ -196,13 +195,12 @@ class Run:
         resume_from = (_with_replay(self.state, None), self.state.learner.memory.replay)
         writer.commit(self.step, self._current_policy(), score, self.rows, resume_from)
 
-    def _restore(self, stored: StoredRun, arrays: dict[str, Any]) -> None:
+    def _restore(self, stored: StoredRun) -> None:
         template = self.driver.state_shapes(self.best_policy)
-        state = filled(_with_replay(template, None), arrays)
+        state = stored.state(_with_replay(template, None))
         replay = stored.replay(template.learner.memory.replay)
         self.state = self.driver.placed(_with_replay(state, replay))
         self.rounds = stored.manifest.step // self.settings.env.copies
-        self.rows = stored.rows()
         best = stored.manifest.snapshot("best")
         if best.selection_score is not None:
             self.best_score, self.best_step = best.selection_score, best.step

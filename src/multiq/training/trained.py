@@ -68,12 +68,14 @@ class Agent:
     def q_values(
         self, observation: Any, *, mask: ArrayLike | None = None, reward: float | None = None
     ) -> NDArray[np.float32]:
-        """Each action's value in reward units, and −∞ where `mask` or the observation forbids it.
+        """Each action's value in reward units, and −∞ where a mask or `env.actions` forbids it.
 
         It remembers nothing. `reward` is the environment's for the last action, which an agent
         with `network.previous_step` needs from an episode's second step on. Others ignore it.
         """
-        return self._values(observation, mask, reward)[0]
+        values = np.full(self.spaces.own_action_count, -np.inf, np.float32)
+        values[self.spaces.kept_actions] = self._values(observation, mask, reward)[0]
+        return values
 
     def act(
         self, observation: Any, *, mask: ArrayLike | None = None, reward: float | None = None
@@ -97,7 +99,7 @@ class Agent:
         found, seen = self._look(self._leaves, parts, *remembered)
         values = np.array(found)
         if mask is not None:
-            values[~self.spaces.read_mask(mask)] = -np.inf
+            values[~self.spaces.read_mask(mask)[self.spaces.kept_actions]] = -np.inf
         return values, seen
 
     def _last_step(self, reward: float | None) -> tuple[Any, ...]:

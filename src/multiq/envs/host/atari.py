@@ -13,7 +13,8 @@ import psutil
 from multiq.config.schema import EnvSettings, Settings
 from multiq.config.users_code import ATARI_ID
 from multiq.envs.host.environment import HostEnvironment
-from multiq.envs.host.groups import Answers, Group, Promise, Together
+from multiq.envs.host.groups import Answers, Group, Promise, Row, Together
+from multiq.envs.narrowing import narrowed
 from multiq.envs.spaces import describe_spaces
 from multiq.errors import UsageError, did_you_mean
 
@@ -79,27 +80,28 @@ class Atari(HostEnvironment):
         self.options = options
         # The learner keeps its own cores. The results are the same for any number.
         self.threads = settings.env.workers or max(_cores() - settings.threads, 1)
-        emulators = Emulators(options, 1, 1).env
+        emulators = Emulators(options, np.zeros(0, np.int32), 1, 1).env
         shape = emulators.single_observation_space.shape[1:]
         self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
         spaces = describe_spaces(self.observation_space, emulators.single_action_space)
         frame = spaces.parts[0].model_copy(update={"screen": True})
-        self.spaces = spaces.model_copy(update={"parts": (frame,)})
+        self.spaces = narrowed(spaces.model_copy(update={"parts": (frame,)}), settings)
         own_limit = -(-options["max_num_frames_per_episode"] // options["frameskip"])
         self.step_limit = settings.env.step_limit or own_limit
 
     def open(self, copies: int, *, in_step: bool) -> Group:
+        make = partial(Emulators, self.options, self.spaces.kept_actions)
         if in_step:
-            return Emulators(self.options, copies, min(self.threads, copies))
+            return make(copies, min(self.threads, copies))
         # A vector environment steps all its copies or none.
-        return Together([Emulators(self.options, 1, 1) for _ in range(copies)])
+        return Together([make(1, 1) for _ in range(copies)])
 
 
 class Emulators:
-    def __init__(self, options: dict[str, Any], size: int, threads: int) -> None:
+    def __init__(self, options: dict[str, Any], kept: np.ndarray, size: int, threads: int) -> None:
         from ale_py.vector_env import AtariVectorEnv
 
-        self.size = size
+        self.size, self.kept = size, kept
         self.env: Any = AtariVectorEnv(num_envs=size, num_threads=threads, **options)
 
     def begin(self, seeds: Mapping[int, int | None]) -> Promise:
@@ -109,7 +111,7 @@ class Emulators:
         return partial(self._reset, chosen, numbers)
 
     def step(self, actions: Mapping[int, int]) -> Promise:
-        self.env.send(np.fromiter(actions.values(), np.int32))
+        self.env.send(self.kept[list(actions.values())])
         return self._receive
 
     def close(self) -> None:
@@ -119,12 +121,13 @@ class Emulators:
         options = None if chosen.all() else {"reset_mask": chosen}
         frames, info = self.env.reset(seed=seeds, options=options)
         lives = info["lives"][chosen].tolist()
-        return Answers((frames[chosen, 0],), [(0, False, False, False, nan, n) for n in lives])
+        rows: list[Row] = [(0, False, False, False, nan, nan, count) for count in lives]
+        return Answers((frames[chosen, 0],), rows)
 
     def _receive(self) -> Answers:
         frames, *outcomes, info = self.env.recv()
         steps = zip(*(column.tolist() for column in (*outcomes, info["lives"])), strict=True)
-        rows = [(reward, end, cut, False, nan, lives) for reward, end, cut, lives in steps]
+        rows = [(reward, end, cut, False, nan, nan, lives) for reward, end, cut, lives in steps]
         return Answers((frames[:, 0],), rows)
 
 

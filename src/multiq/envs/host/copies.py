@@ -104,8 +104,9 @@ def _row(_: Any, reward: Any, terminated: Any, truncated: Any, info: dict[str, A
     if not abs(number) <= LARGEST_REWARD:
         raise UsageError(f"The environment gave a NaN or infinite reward: {reward!r}.")
     if not info:
-        return *outcome, False, math.nan, math.nan
-    return *outcome, _told(info, "won") > 0, _told(info, "score"), _told(info, "lives")
+        return *outcome, False, math.nan, math.nan, math.nan
+    won = _told(info, "won") > 0
+    return *outcome, won, _told(info, "score"), _told(info, "bonus"), _told(info, "lives")
 
 
 def _told(info: dict[str, Any], key: str) -> float:

@@ -11,6 +11,7 @@ from multiq.config.schema import Settings
 from multiq.envs.host.copies import MASK_METHOD, Copies, Env, guarded
 from multiq.envs.host.groups import Group, Together
 from multiq.envs.host.workers import Worker, recipe
+from multiq.envs.narrowing import narrowed
 from multiq.envs.spaces import MASK_KEY, Spaces, describe_spaces
 from multiq.errors import UsageError
 
@@ -38,6 +39,7 @@ class PythonEnvironment(HostEnvironment):
                 self.spaces = self.spaces.with_mask("method")
             elif self.spaces.mask_part is None and MASK_KEY in info:
                 self.spaces = self.spaces.with_mask("info")
+            self.spaces = narrowed(self.spaces, settings)
             own_limit = env.spec.max_episode_steps if env.spec else None
         self.step_limit = settings.env.step_limit or own_limit
         if settings.shaping.life_ends and "lives" not in info:

@@ -5,12 +5,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from multiq.config.schema import ShapingSettings
 from multiq.envs.host.groups import Answers, Group
+from multiq.envs.shaping import NO_BONUS, endings
 from multiq.envs.spaces import Arrays, Spaces
+from multiq.errors import UsageError
 
 # An outcome's entries. TERMINATED is the learner's, which a lost life can be. OVER is the whole
 # episode's end, and the last three are that episode's so far.
-ACTION, REWARD, LOST, TERMINATED, OVER, SCORE, RETURN, LENGTH = COLUMNS = range(8)
+ACTION, REWARD, BONUS, LOST, TERMINATED, OVER, SCORE, RETURN, LENGTH = COLUMNS = range(9)
 
 Outcome = tuple[float, ...]
 
@@ -19,9 +22,9 @@ class HostEpisodes:
     """It counts in plain Python, which for a few copies is many times quicker than NumPy."""
 
     def __init__(
-        self, group: Group, spaces: Spaces, step_limit: int | None, life_ends: bool
+        self, group: Group, spaces: Spaces, step_limit: int | None, shaping: ShapingSettings
     ) -> None:
-        self.group, self.step_limit, self.life_ends = group, step_limit or math.inf, life_ends
+        self.group, self.step_limit, self.shaping = group, step_limit or math.inf, shaping
         size = group.size
         self.observations: Arrays = tuple(np.zeros((size, *p.shape), p.dtype) for p in spaces.parts)
         """Each copy's latest, rewritten in place."""
@@ -37,14 +40,19 @@ class HostEpisodes:
         answers, outcomes = self.group.step(actions)(), list[Outcome]()
         self._see(actions, answers)
         for (copy, action), row in zip(actions.items(), answers.rows, strict=True):
-            reward, terminated, truncated, won, score, lives = row
+            reward, terminated, truncated, won, score, bonus, lives = row
+            if not self.shaping.bonus:
+                bonus = 0.0
+            elif not math.isfinite(bonus):
+                raise UsageError(NO_BONUS)
             length, total, lives_before = self._so_far[copy]
             length, total = length + 1, total + reward
             self._so_far[copy] = length, total, lives
             over = terminated or truncated or length >= self.step_limit
-            terminated = terminated or (self.life_ends and lives < lives_before)
-            lost, score = terminated and not won, score if math.isfinite(score) else total
-            outcomes.append((action, reward, lost, terminated, over, score, total, length))
+            terminated = terminated or (self.shaping.life_ends and lives < lives_before)
+            terminated, lost = endings(self.shaping, reward, terminated, terminated and not won)
+            score = score if math.isfinite(score) else total
+            outcomes.append((action, reward, bonus, lost, terminated, over, score, total, length))
         return outcomes
 
     def _see(self, copies: Mapping[int, object], answers: Answers) -> None:

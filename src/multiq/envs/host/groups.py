@@ -9,8 +9,8 @@ import numpy as np
 
 from multiq.envs.spaces import Arrays
 
-Row = tuple[float, bool, bool, bool, float, float]
-"""The reward, terminated, truncated, won, the score and the lives. The last two may be NaN."""
+Row = tuple[float, bool, bool, bool, float, float, float]
+"""The reward, terminated, truncated, won, score, bonus and lives. The last three may be NaN."""
 
 
 class Answers(NamedTuple):

@@ -1,0 +1,49 @@
+"""What a built-in game offers beyond a JAX environment: a state that can be set and drawn."""
+
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Container
+from typing import Any, Generic, TypeVar
+
+import gymnasium
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from multiq.errors import UsageError
+
+State = TypeVar("State")
+Step = tuple[State, Array, Float[Array, ""], Bool[Array, ""], bool, dict[str, Any]]
+
+
+class Game(ABC, Generic[State]):
+    """Its state is a named tuple of arrays. Its artwork is `draw(state)` in `MODULE_art`."""
+
+    observation_space: gymnasium.Space[Any]
+    action_space: gymnasium.Space[Any]
+    step_limit: int
+    bookkeeping: tuple[str, ...] = ()
+    """Fields of the state that users neither read nor set."""
+
+    @abstractmethod
+    def reset(self, key: PRNGKeyArray) -> tuple[State, Array]: ...
+
+    @abstractmethod
+    def step(self, state: State, action: Int[Array, ""], key: PRNGKeyArray) -> Step[State]: ...
+
+    @abstractmethod
+    def observe(self, state: State) -> Array: ...
+
+    @abstractmethod
+    def score(self, state: State) -> Array: ...
+
+    def completed(self, state: State, given: Container[str]) -> State:
+        """After the `given` fields of a fresh state were set: make the others follow them."""
+        return state
+
+
+def checked(name: str, value: Any, least: float, most: float, *, whole: bool) -> Any:
+    """A numeric option."""
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and least <= value <= most) or (whole and value != int(value)):
+        kind = "a whole number" if whole else "a number"
+        raise UsageError(f"{name} can't be {value!r}. It is {kind} from {least:,} to {most:,}.")
+    return int(value) if whole else float(value)

@@ -1,0 +1,25 @@
+"""The driver and the evaluator for each kind of environment."""
+
+from multiq.agent.method import Method
+from multiq.config.schema import Settings
+from multiq.envs.episodes import Environment
+from multiq.envs.making import AnyEnvironment
+from multiq.training.compiled import CompiledDriver
+from multiq.training.driver import Driver
+from multiq.training.evaluation import Evaluator
+from multiq.training.host import HostDriver
+from multiq.training.host_evaluation import HostEvaluator
+
+AnyEvaluator = Evaluator | HostEvaluator
+
+
+def make_driver(settings: Settings, environment: AnyEnvironment, method: Method) -> Driver:
+    if isinstance(environment, Environment):
+        return CompiledDriver(settings, environment, method)
+    return HostDriver(settings, environment, method)
+
+
+def make_evaluator(settings: Settings, environment: AnyEnvironment) -> AnyEvaluator:
+    if isinstance(environment, Environment):
+        return Evaluator(settings, environment)
+    return HostEvaluator(settings, environment)
