@@ -40,7 +40,7 @@ class Drift(gymnasium.Env):
         self.seen[:] = self.size * self.place, self.size * (100 + self.steps)
         mask = np.array([1, self.place != 1, 1], np.int8)
         told = {"won": self.place > 0, "score": self.steps / 2, "lives": 9 - self.steps // 4}
-        return self.seen, {"action_mask": mask, **told}
+        return self.seen, {"action_mask": mask, "bonus": self.steps, **told}
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -166,3 +166,20 @@ class Faulty(Drift):
             "mask": (seen, 0, False, False, {"action_mask": [1, 1]}),
             "stuck": (seen, 0, False, False, {"action_mask": [0, 0, 0]}),
         }[self.fault]
+
+
+class Stairs(gymnasium.Env):
+    """Shows its `pay` and the steps taken, pays that for four steps, and has a bonus of 1."""
+
+    action_space = spaces.Discrete(1)
+
+    def __init__(self, pay=9, top=99):
+        self.pay, self.observation_space = pay, spaces.Box(0, top, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return np.float32([self.pay, 0]), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.float32([self.pay, self.steps]), self.pay, self.steps == 4, False, {"bonus": 1}

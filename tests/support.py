@@ -15,7 +15,9 @@ from multiq.agent.policy import untrained_policy
 from multiq.config.sources import resolve
 from multiq.envs.making import make_environment
 from multiq.networks.scaling import first_scaling
+from multiq.replay.storage import Replay
 from multiq.runs.files import named
+from multiq.runs.reading import StoredRun
 from multiq.training.kinds import make_driver
 
 ROOT = Path(__file__).parent.parent
@@ -111,6 +113,16 @@ def whole_passes(program, sizes):
     ]
 
 
+def stored_replay(folder):
+    run = StoredRun(folder)
+    first, rows = run.arrays(run.manifest.replay[0].file), run.settings.replay.capacity
+    empty = {name: np.zeros((rows, *array.shape[1:]), array.dtype) for name, array in first.items()}
+    observations = tuple(empty[name] for name in sorted(empty) if name.startswith("observations"))
+    return run.replay(
+        Replay(observations, empty["steps"], np.zeros(run.settings.env.copies, "int32"))
+    )
+
+
 class Tabular:
     """Tables give each state and action's next state and reward. A next state of -1 terminates."""
 
@@ -199,7 +211,30 @@ class Walk:
     def step(self, place, action, key):
         place += action - 1 + jnp.int32(jax.random.key_data(key)[1] % 3) - 1
         over = abs(place) >= self.edge
-        return place, self.observe(place), place / 2, over, False, {"won": place > 0}
+        return (
+            place,
+            self.observe(place),
+            place / 2,
+            over,
+            False,
+            {"won": place > 0, "bonus": place % 2},
+        )
+
+
+class Stairs:
+    """The same as `gyms.Stairs`."""
+
+    action_space = spaces.Discrete(1)
+
+    def __init__(self, pay=9, top=99):
+        self.pay, self.observation_space = pay, spaces.Box(0, top, (2,))
+
+    def reset(self, key):
+        return 0, jnp.float32([self.pay, 0])
+
+    def step(self, steps, action, key):
+        steps += 1
+        return steps, jnp.float32([self.pay, steps]), self.pay, steps == 4, False, {"bonus": 1}
 
 
 def endless_walk():

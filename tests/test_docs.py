@@ -109,7 +109,7 @@ def test_the_page_on_the_buffer_runs(monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_setting_that_a_page_names_exists(page):
-    sections = "env|network|learning|shaping|exploration|replay|evaluation|output"
+    sections = "env|network|learning|shaping|curriculum|exploration|replay|evaluation|output"
     named = set(re.findall(rf"`((?:{sections})\.\w+)[`. ]", page.read_text()))
     assert named <= multiq.settings().keys()
 

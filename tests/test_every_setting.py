@@ -24,6 +24,7 @@ BASE = dotted(TINY) | {
 PRIORITISED = {"replay.sampling": "proportional"}
 HOSTED = {"env.id": "gyms:Drift"}
 PICTURES = {"env.id": "gyms:Spot"}
+LEVELS = {"curriculum.levels.edge": [2]}
 REMEMBERING = {"network.history": 2}
 
 # Each key's other value, and any settings without which it has no part to play.
@@ -35,6 +36,9 @@ CHANGES = {
     "env.copies": 4,
     "env.options": {"edge": 2},
     "env.step_limit": 5,
+    "env.pixels": ("grey", PICTURES),
+    "env.shrink": ([1, 2], PICTURES),
+    "env.actions": [0, 2],
     "env.scaling": "none",
     "env.lag": (8, HOSTED),
     "network.encoder": ("flat", PICTURES),
@@ -75,8 +79,14 @@ CHANGES = {
     "learning.target_interval_updates": 9,
     "shaping.clip": 0.6,
     "shaping.life_ends": (True, HOSTED),
+    "shaping.reward_ends": True,
+    "shaping.cut_steps": 2,
+    "shaping.bonus": 0.5,
     "shaping.step_reward": 0.1,
     "shaping.terminal_reward": -1,
+    "curriculum.levels": {"edge": [2]},
+    "curriculum.interval": (50, LEVELS),
+    "curriculum.pass_score": (99, LEVELS),
     "exploration.start": 0.2,
     "exploration.end": 0.5,
     "exploration.decay": "exponential",

@@ -107,7 +107,7 @@ def test_play_stays_within_the_observation_space():
     def play(key):
         return jax.lax.scan(step, game.reset(key)[0], jax.random.split(key, 5_000))[1]
 
-    seen = np.reshape(jax.vmap(play)(jax.random.split(jax.random.key(2), 64)), (-1, 7))
+    seen = np.array(jax.vmap(play)(jax.random.split(jax.random.key(2), 64))).reshape(-1, 7)
     assert abs(seen[:, VY]).max() > 40
     assert seen.min(axis=0) in game.observation_space
     assert seen.max(axis=0) in game.observation_space

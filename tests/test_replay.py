@@ -17,7 +17,8 @@ add, read = jax.jit(storage.add), jax.jit(windows.read, static_argnums=(2, 3))
 read_sequences = jax.jit(windows.read_sequences, static_argnums=(2, 3, 4))
 ROWS = jnp.arange(COPIES * SLOTS)
 
-FATES = st.sampled_from(["on", "on", "on", "terminated", "cut"])
+FATES = st.sampled_from(["on", "on", "on", "on", "paused", "terminated", "cut"])
+GOING_ON, ENDINGS = ("on", "paused"), ("paused", "terminated")
 HISTORIES = st.lists(st.tuples(*[FATES] * COPIES), min_size=1, max_size=60)
 
 
@@ -27,7 +28,8 @@ GAMMA = 0.9
 @jax.jit
 def write_returns(ends, replay, steps):
     """An observation is worth its own number."""
-    return returns.write(ends, replay, steps, GAMMA, lambda copy: 1.0 * steps.observation[copy])
+    worth = 1.0 * steps.observation
+    return returns.write(ends, replay, steps.terminated, steps.cut, GAMMA, lambda copy: worth[copy])
 
 
 class Twin:
@@ -48,7 +50,7 @@ class Twin:
     def step(self, fates):
         for copy, fate in enumerate(fates):
             before, after = self.current[copy], self.fresh()
-            self.current[copy] = after if fate == "on" else self.fresh()
+            self.current[copy] = after if fate in GOING_ON else self.fresh()
             step = {"from": before, "action": before % 5, "reward": before / 2, "to": after}
             self.transitions[copy].append(step | {"fate": fate})
 
@@ -58,8 +60,8 @@ class Twin:
         steps = storage.Steps(
             action=column("action"),
             reward=column("reward"),
-            terminated=np.array(fates) == "terminated",
-            ended=np.array(fates) != "on",
+            terminated=np.isin(fates, ENDINGS),
+            ended=~np.isin(fates, GOING_ON),
             observation=column("to"),
             acts_on=jnp.array(self.current),
         )
@@ -85,7 +87,7 @@ class Twin:
             episode = []
             for step in steps:
                 episode.append(step)
-                if step["fate"] != "on" or step is steps[-1]:
+                if step["fate"] not in GOING_ON or step is steps[-1]:
                     yield episode, whole
                     episode, whole = [], True
 
@@ -113,11 +115,12 @@ def seen(episode, index, frames):
 
 def steps_from(episode, index, n):
     window = episode[index : index + n]
+    window = window[: next((i for i, s in enumerate(window, 1) if s["fate"] in ENDINGS), n)]
     rewards, end = (
         [step["reward"] for step in window] + [0] * (n - len(window)),
         index + len(window),
     )
-    if window[-1]["fate"] == "terminated":
+    if window[-1]["fate"] in ENDINGS:
         return window[0]["action"], rewards, len(window), None, None
     following = episode[end]["action"] if end < len(episode) else windows.NO_ACTION
     return window[0]["action"], rewards, len(window), end, following
@@ -178,8 +181,9 @@ def test_sequences_equal_a_list_based_twin(history, sizes, word):
 def assert_returns_equal_the_twins(twin):
     expected = {}
     for episode, _ in twin.episodes():
-        total = {"on": np.nan, "terminated": 0, "cut": episode[-1]["to"]}[episode[-1]["fate"]]
+        total = episode[-1]["to"] if episode[-1]["fate"] == "cut" else np.nan
         for step in reversed(episode):
+            total = 0 if step["fate"] in ENDINGS else total
             total = expected[step["from"]] = step["reward"] + GAMMA * total
     rows = jnp.flatnonzero(twin.replay.steps[:, storage.KIND])
     values, ended = returns.read(twin.returns, twin.replay, rows)

@@ -9,12 +9,12 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from support import ROOT, SHORT, Countdown, Masked, assert_same_arrays
+from support import ROOT, SHORT, Countdown, Masked, assert_same_arrays, stored_replay
 
 import multiq
 from multiq import DivergenceError, UsageError
 from multiq.replay.samplers import make_sampler
-from multiq.replay.storage import KIND, Replay
+from multiq.replay.storage import KIND
 from multiq.runs import files
 from multiq.runs.manifest import Snapshot, thinned
 from multiq.runs.reading import StoredRun
@@ -270,10 +270,6 @@ def test_a_run_stored_in_format_2_opens_and_resumes(sampling, values):
     tree = jax.numpy.asarray(run.arrays(run.manifest.state)["learner.memory.priorities.tree"])
     bits = np.random.default_rng(0).integers(2**32, size=(10**5, sampler.words), dtype=np.uint32)
     drawn = set(jax.jit(sampler.draw)(tree, bits)[0].tolist())
-    segments = [run.arrays(segment.file) for segment in run.manifest.replay]
-    layout = {name: np.zeros((300, *a.shape[1:]), a.dtype) for name, a in segments[0].items()}
-    observations = tuple(layout[f"observations.{part}"] for part in range(3))
-    replay = run.replay(Replay(observations, layout["steps"], np.zeros(4, np.int32)))
-    steps = set(np.flatnonzero(replay.steps[:, KIND]).tolist())
+    steps = set(np.flatnonzero(stored_replay("run").steps[:, KIND]).tolist())
     assert drawn <= steps
     assert len(drawn) > 0.95 * len(steps)

@@ -58,12 +58,12 @@ class RaycastMaze(Game[State]):
         return state, self.observe(state)
 
     def step(self, state: State, action: Int[Array, ""], key: PRNGKeyArray) -> Step[State]:
-        grid, ahead = state.grid, (action == FORWARD).astype(jnp.float32) - (action == BACK)
+        grid, ahead = state.grid, jnp.float32(action == FORWARD) - (action == BACK)
         landing = state.position + ahead * STRIDE * state.direction
         is_free = maze_view.cells_at(grid, *jnp.floor(landing).astype(jnp.int32)) == FLOOR
         position = jnp.where(is_free, landing, state.position)
 
-        turn = (action == RIGHT).astype(jnp.float32) - (action == LEFT)
+        turn = jnp.float32(action == RIGHT) - (action == LEFT)
         cos, sin = jnp.where(turn == 0, 1, math.cos(TURN)), turn * math.sin(TURN)
         direction, plane = (cos * v + sin * _across(v) for v in (state.direction, state.plane))
 

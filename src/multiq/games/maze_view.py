@@ -1,5 +1,6 @@
 """What the player sees in the maze: a ray for each column of the frame."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
@@ -28,8 +29,11 @@ def frame(
     # Columns and channels are one axis meanwhile, which is long enough to vectorise.
     rows = np.arange(SIDE, dtype=np.uint8)[:, None]
     behind = np.where(rows < SIDE // 2, 0, FLOOR_GREY).astype(np.uint8)
-    covered = (rows >= top.repeat(3)) & (rows <= bottom.repeat(3))
-    return jnp.where(covered, colour.ravel(), behind).reshape(SIDE, SIDE, 3)
+    # Or XLA would work each column out again for every row.
+    top, bottom, colour = jax.lax.optimization_barrier(
+        (top.repeat(3), bottom.repeat(3), colour.ravel())
+    )
+    return jnp.where((rows >= top) & (rows <= bottom), colour, behind).reshape(SIDE, SIDE, 3)
 
 
 def cells_at(

@@ -148,7 +148,7 @@ def _fly(state: State, draw: Array) -> tuple[Array, Array, Array, Array]:
 
 
 def _move_player(state: State, action: Array) -> tuple[Array, Array]:
-    push = ACCELERATION * DT * ((action == DOWN).astype(jnp.float32) - (action == UP))
+    push = ACCELERATION * DT * (jnp.float32(action == DOWN) - (action == UP))
     velocity = FRICTION * (state.player_velocity + push)
     y = state.player_y + velocity
     at_edge = (y <= REACH) | (y >= HEIGHT - REACH)

@@ -54,6 +54,11 @@ class _Around:
     def steps(self, offsets: Array) -> Array:
         return take(self.replay.steps, self.rows(offsets))
 
+    def goes_on(self, offsets: Array) -> Array:
+        """Whether the slot after is of the same episode."""
+        kind = self.steps(offsets)[..., KIND]
+        return (kind == CONTINUED) | (kind == PAUSED)
+
     def observations(self, offsets: Array) -> PyTree:
         return jax.tree.map(
             lambda ring: take(ring, once(self.rows(offsets))), self.replay.observations
@@ -63,8 +68,7 @@ class _Around:
         """How many of the `most` slots before are of the same episode, and whether that is sure."""
         if not most:
             return jnp.zeros_like(self.slot), jnp.ones(len(self.slot), bool)
-        kind = self.steps(-1 - _column(most))[..., KIND]
-        reach = _leading((kind == CONTINUED) | (kind == PAUSED))
+        reach = _leading(self.goes_on(-1 - _column(most)))
         newest, slots = take(self.replay.newest, self.copy), self.replay.slots
         met_newest = self.rows(-1 - reach) == self.copy * slots + jax.lax.rem(newest, slots)
         return reach, (reach == most) | ~met_newest | (newest < slots)
@@ -120,15 +124,16 @@ def read_sequences(
     around = _Around(replay, jnp.maximum(rows, 0))
     reach, whole = around.episode_before(max(frames - trained, 1))
     start = jnp.where(reach == 0, -jax.lax.rem(words, jnp.uint32(trained)).astype(jnp.int32), 0)
-    ahead = _leading(around.steps(_column(trained))[..., KIND] == CONTINUED)
+    ahead = _leading(around.goes_on(_column(trained)))
 
     places = start + _column(trained)
     starts = jnp.clip(places, 0, ahead)
     action, rewards, length, terminated = jax.vmap(around.windows, (0, None))(starts, n)
     # Frames past the end repeat the last, so that they read nothing of another episode.
     offsets, end = start + _column(frames) - (frames - trained), starts[-1] + length[-1]
-    shift = length[0]
-    last_frame = starts + length - (start + shift)
+    # The later history is n steps on, or fewer where the episode's stored steps run out.
+    shift = jnp.where(terminated, n, starts + length).min(axis=0).clip(max=n)
+    last_frame = jnp.maximum(starts + length - (start + shift), 0)
     items = Windows(
         first_history=None,
         first_row=around.rows(starts),
