@@ -209,3 +209,34 @@ def test_the_picture_shows_the_frame_and_the_maze_from_above(env):
     # The cell ahead of the player is under its field of view.
     kept = np.arange(11) != 2
     np.testing.assert_array_equal(above[np.ix_(centres, centres[kept])], expected[:, kept])
+
+
+def column_by_the_rules(grid, position, ray):
+    """The exit's flag, the shade and the depth, by walking from cell to cell."""
+    cell, signs = np.floor(position).astype(int), np.where(ray < 0, -1, 1)
+    depths = np.where(ray < 0, position - cell, cell + 1 - position) / abs(ray)
+    while True:
+        axis = int(depths[1] <= depths[0])
+        cell[axis] += signs[axis]
+        met = grid[tuple(cell)] if cell.min() >= 0 and cell.max() < len(grid) else WALL
+        if met != FLOOR:
+            return met == EXIT, axis, depths[axis]
+        depths[axis] += 1 / abs(ray[axis])
+
+
+def test_a_large_open_grid_is_seen_as_by_walking_each_ray():
+    rng, env = np.random.default_rng(0), gymnasium.make(ID, size=40)
+    wrong = exits = 0
+    for _ in range(60):
+        grid, position = rng.choice(2, (41, 41), p=[0.9, 0.1]), np.float32(rng.uniform(2, 39, 2))
+        angle = rng.uniform(0, 2 * np.pi)
+        x, y = direction = np.float32([np.cos(angle), np.sin(angle)])
+        grid[tuple(np.int32(position + 2 * direction))] = EXIT
+        state = {"grid": grid, "position": position, "direction": direction}
+        for column, seen in enumerate(env.reset(options={"state": state})[0][24]):
+            ray = direction + 0.66 * np.array([-y, x]) * (column / 24 - 1)
+            is_exit, shaded, depth = column_by_the_rules(grid, position, ray)
+            colour = np.array([255, 100, 100] if is_exit else [255] * 3) - 22.5 * depth
+            wrong += abs(colour.clip(0) * (0.65 if shaded else 1) - seen).max() > 1.01
+            exits += is_exit
+    assert (wrong, exits > 100) == (0, True)

@@ -60,7 +60,7 @@ class RaycastMaze(Game[State]):
     def step(self, state: State, action: Int[Array, ""], key: PRNGKeyArray) -> Step[State]:
         grid, ahead = state.grid, jnp.float32(action == FORWARD) - (action == BACK)
         landing = state.position + ahead * STRIDE * state.direction
-        is_free = maze_view.cells_at(grid, *jnp.floor(landing).astype(jnp.int32)) == FLOOR
+        is_free = (_here(grid, landing) & (grid == FLOOR)).any()
         position = jnp.where(is_free, landing, state.position)
 
         turn = jnp.float32(action == RIGHT) - (action == LEFT)
@@ -122,5 +122,5 @@ def _length(vector: Vector) -> Float[Array, ""]:
 
 
 def _here(grid: Grid, position: Vector) -> Bool[Array, "side side"]:
-    (xs, ys), (x, y) = np.indices(grid.shape, np.int32), position.astype(jnp.int32)
+    (xs, ys), (x, y) = np.indices(grid.shape, np.int32), jnp.floor(position).astype(jnp.int32)
     return jnp.logical_and(xs == x, ys == y)

@@ -36,17 +36,6 @@ def frame(
     return jnp.where((rows >= top) & (rows <= bottom), colour, behind).reshape(SIDE, SIDE, 3)
 
 
-def cells_at(
-    grid: Grid, x: Int[Array, "*shape"], y: Int[Array, "*shape"]
-) -> UInt8[Array, "*shape"]:
-    """All that is outside the grid is wall."""
-    side = len(grid)
-    inside = (x >= 0) & (x < side) & (y >= 0) & (y < side)
-    places = jnp.where(inside, x * side + y, 0)
-    found = grid.ravel().at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    return jnp.where(inside, found, WALL)
-
-
 def _cast(
     grid: Grid, position: Vector, rays: Float[Array, "2 columns"]
 ) -> tuple[Float[Array, "columns"], Bool[Array, "columns"], Bool[Array, "columns"]]:
@@ -54,26 +43,38 @@ def _cast(
 
     Every line that a ray could cross is tried at once, since a loop would not vectorise.
     """
-    cell = jnp.floor(position)[:, None]
+    # A state that was set may have no border of its own.
+    grid, corner = jnp.pad(grid, 1, constant_values=WALL), jnp.floor(position)[:, None]
+    side, cell = len(grid), corner.astype(jnp.int32) + 1
     signs, speeds = jnp.where(rays < 0, -1, 1), jnp.abs(rays)
-    gaps = jnp.where(rays < 0, position[:, None] - cell, cell + 1 - position[:, None])
-    lines = np.arange(len(grid), dtype=np.int32)[:, None]
+    gaps = jnp.where(rays < 0, position[:, None] - corner, corner + 1 - position[:, None])
 
-    def first_hit(axis: int) -> tuple[Array, Array]:
+    def first_hit(axis: int, rows: Grid) -> tuple[Array, Array]:
         other = 1 - axis
+        # For each row of cells, the lines that the ray crosses before the one into that row.
+        lines = signs[axis] * (np.arange(side, dtype=np.int32)[:, None] - cell[axis]) - 1
         depths = (gaps[axis] + lines) / speeds[axis]
         # The other axis's lines that the ray has crossed by then. At a corner, y's comes first.
         past = depths * speeds[other] - gaps[other]
         crossed = jnp.floor(past) + 1 if axis == 0 else jnp.ceil(past)
-        crossed = jnp.clip(crossed, 0, len(grid)).astype(jnp.int32) * (speeds[other] > 0)
-        along = cell[axis].astype(jnp.int32) + signs[axis] * (lines + 1)
-        across = cell[other].astype(jnp.int32) + signs[other] * crossed
-        met = cells_at(grid, *((along, across) if axis == 0 else (across, along)))
+        crossed = jnp.clip(crossed, 0, side).astype(jnp.int32) * (speeds[other] > 0)
+        met = _along_rows(rows, jnp.clip(cell[other] + signs[other] * crossed, 0, side - 1))
         # Twice the line's number, plus one if it leads into the exit.
-        first = jnp.where(met == FLOOR, 2 * len(grid), 2 * lines + (met == EXIT)).min(axis=0)
+        hits = jnp.where((met == FLOOR) | (lines < 0), 2 * side, 2 * lines + (met == EXIT))
+        first = hits.min(axis=0)
         depth = (gaps[axis] + (first >> 1)) / speeds[axis]
         return jnp.where(speeds[axis] > 0, depth, jnp.inf), first & 1 == 1
 
-    (x_depth, x_exit), (y_depth, y_exit) = first_hit(0), first_hit(1)
+    (x_depth, x_exit), (y_depth, y_exit) = first_hit(0, grid), first_hit(1, grid.T)
     shaded = y_depth <= x_depth
     return jnp.minimum(x_depth, y_depth), shaded, jnp.where(shaded, y_exit, x_exit)
+
+
+def _along_rows(rows: Grid, places: Int[Array, "side columns"]) -> Int[Array, "side columns"]:
+    """`take_along_axis`, which XLA doesn't vectorise, as shifts of words that hold 16 cells."""
+    cells = jnp.pad(rows, ((0, 0), (0, -len(rows) % 16))).astype(jnp.int32)
+    words = (cells.reshape(len(rows), -1, 16) << np.arange(0, 32, 2, dtype=np.int32)).sum(axis=2)
+    word = words[:, :1]
+    for index in range(1, words.shape[1]):
+        word = jnp.where(places >> 4 == index, words[:, index, None], word)
+    return (word >> 2 * (places & 15)) & 3
