@@ -42,10 +42,10 @@ def peer_python(name: str) -> Path:
     return python
 
 
-def in_turns(commands: dict[str, list[object]]) -> dict[str, list[float]]:
+def in_turns(commands: dict[str, list[object]], turns: int = REPEATS) -> dict[str, list[float]]:
     """The µs that each worker reports. In turns, so that a slow minute falls on all alike."""
     runs = {name: [] for name in commands}
-    for _ in range(REPEATS):
+    for _ in range(turns):
         for name, command in commands.items():
             runs[name].append(1e6 * float(output(*command)))
     return runs

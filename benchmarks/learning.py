@@ -24,7 +24,7 @@ def train(folder: str, source: str, seed: int, *flags: object) -> tuple[float, f
 def spread(values: Iterable[float]) -> str:
     values = list(values)
     mean, deviation = statistics.mean(values), statistics.stdev(values)
-    return f"mean {mean:.2f}, sd {deviation:.2f}, {min(values):.2f} to {max(values):.2f}"
+    return f"mean {mean:.3f}, sd {deviation:.3f}, {min(values):.3f} to {max(values):.3f}"
 
 
 def summarise(runs: list[tuple[float, float]]) -> None:
@@ -32,16 +32,28 @@ def summarise(runs: list[tuple[float, float]]) -> None:
     print(f"  seconds: {spread(times)}\n  scores: {spread(scores)}", flush=True)
 
 
-def over_seeds(source: str, seeds: range = SEEDS) -> None:
+def over_seeds(source: str, seeds: range = SEEDS, *flags: object) -> None:
     runs = []
     for seed in seeds:
         with tempfile.TemporaryDirectory() as folder:
-            runs.append(train(folder, source, seed))
+            runs.append(train(folder, source, seed, *flags))
     summarise(runs)
 
 
 def flappy() -> None:
     over_seeds("flappy", range(10))
+
+
+def pong() -> None:
+    over_seeds("pong", range(10))
+
+
+def maze() -> None:
+    over_seeds("maze")
+
+
+def maze_without_bonus() -> None:
+    over_seeds("maze", SEEDS, "--set", "shaping.bonus=0")
 
 
 def defaults() -> None:
@@ -54,7 +66,7 @@ def presets() -> None:
         over_seeds(source)
 
 
-def pong() -> None:
+def atari_pong() -> None:
     runs = []
     for seed in SEEDS:
         with tempfile.TemporaryDirectory() as folder:

@@ -82,6 +82,31 @@ def survey() -> None:
     )
 
 
+def games() -> None:
+    print(f"\nSteps a second of random play, with new episodes\n{'':44}{'median':>12}{'range':>26}")
+    pixels = json.dumps({"observation": "pixels"})
+    versions = [(game, "{}") for game in ("FlappyBird", "Pong", "RaycastMaze")]
+    commands = {
+        f"{game}{', pixels' * (options == pixels)}, {how}": [
+            sys.executable,
+            WORKERS / "game_steps.py",
+            f"multiq/{game}-v0",
+            copies,
+            options,
+        ]
+        for game, options in [*versions, ("FlappyBird", pixels), ("Pong", pixels)]
+        for how, copies in (("128 copies", 128), ("gymnasium.make", 0))
+    }
+    for name, times in in_turns(commands, 3).items():
+        rates = [1e6 / taken for taken in times]
+        spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
+        print(f"{name:44}{statistics.median(rates):>12,.0f}{spread:>26}")
+
+
+def survey_maze() -> None:
+    show("survey-maze", json.loads(output(sys.executable, WORKERS / "maze_update.py")))
+
+
 def host() -> None:
     commands = {
         f"multiq, lag {lag}": [sys.executable, WORKERS / "multiq_step.py", 100_000, lag]
@@ -119,8 +144,9 @@ def calls() -> None:
 
 
 def main() -> None:
-    on_one_core = (step, host, learning.flappy, calls, buffer, methods, survey)
-    on_two = (nature, learning.defaults, learning.presets, learning.pong, learning.atari)
+    on_one_core = (step, host, calls, buffer, methods, survey, survey_maze, games)
+    on_one_core += (learning.flappy, learning.pong, learning.maze, learning.maze_without_bonus)
+    on_two = (nature, learning.defaults, learning.presets, learning.atari_pong, learning.atari)
     parts = {part.__name__: part for part in on_one_core + on_two}
     chosen = sys.argv[1:] or list(parts)
     if not set(chosen) <= parts.keys():

@@ -11,7 +11,7 @@ import multiq
 from multiq import UsageError
 from multiq.config.validation import dotted
 from multiq.replay.storage import CONTINUED, KIND, NO_STEP, PAUSED, REWARD, TERMINATED
-from multiq.training import compiled
+from multiq.training import resets
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 either_driver = pytest.mark.parametrize("env", ["support:Stairs", "gyms:Stairs"])
@@ -110,8 +110,8 @@ def test_a_bonus_that_the_environment_lacks_is_refused(env):
 def test_resets_on_demand_give_the_same_run_as_resets_made_ahead(monkeypatch):
     states = []
     for ahead in (False, True):
-        monkeypatch.setattr(compiled, "COSTLY_RESET", 10**9 * ahead)
+        monkeypatch.setattr(resets, "COSTLY_RESET", 10**9 * ahead)
         driver, state = start("support:Countdown", dotted(TINY) | {"env.copies": 5})
-        assert driver.resets_ahead == ahead or jax.default_backend() != "cpu"
+        assert driver.resets.ahead == ahead or jax.default_backend() != "cpu"
         states.append(driver.advance(state, 0, 60))
     assert_same_arrays(*states)

@@ -1,5 +1,6 @@
 """What every built-in game offers through Gymnasium."""
 
+import copy
 import warnings
 
 import gymnasium
@@ -33,6 +34,12 @@ def test_a_state_can_be_read_and_set(env):
     state = env.unwrapped.get_state()
     np.testing.assert_array_equal(env.reset(options={"state": state})[0], observation)
     assert env.unwrapped.get_state() == state
+
+
+def test_a_deep_copy_plays_on_alike_and_apart(env):
+    env.reset(seed=1)
+    plays = [[game.step(step % 2) for step in range(60)] for game in (copy.deepcopy(env), env)]
+    np.testing.assert_equal(*plays)
 
 
 @pytest.mark.parametrize(

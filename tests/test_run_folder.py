@@ -273,3 +273,11 @@ def test_a_run_stored_in_format_2_opens_and_resumes(sampling, values):
     steps = set(np.flatnonzero(stored_replay("run").steps[:, KIND]).tolist())
     assert drawn <= steps
     assert len(drawn) > 0.95 * len(steps)
+
+
+@pytest.mark.usefixtures("quick_compiling")
+def test_a_run_stored_in_format_4_opens_and_resumes():
+    shutil.copytree(ROOT / "tests/data/run-format-4", "run")
+    values = multiq.load("run", "last").q_values(np.full((48, 48, 3), 120, np.uint8))
+    np.testing.assert_allclose(values, [0.0097852, -0.002913, -0.0027776, -np.inf, -np.inf], 1e-3)
+    assert multiq.resume("run", steps=60, quiet=True).metrics["level"].tolist() == [0, 1, 1, 2, 2]

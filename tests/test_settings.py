@@ -59,6 +59,19 @@ def test_survey_flappy_is_the_surveys_table_1():
     assert (preset["steps"], preset["learning.final_rate_share"]) == (10**7, 1)
 
 
+def test_the_surveys_other_games_change_only_what_it_says():
+    flappy, pong, maze = (as_dotted(resolve(f"survey-{g}", {})) for g in ("flappy", "pong", "maze"))
+    assert pong == flappy | {"env.id": "multiq/Pong-v0", "learning.optimizer": "adam"}
+    changed = {key for key in maze if maze[key] != pong.get(key)}
+    assert {key for key in changed if not key.startswith("curriculum")} == {
+        "env.id",
+        "env.pixels",
+        "env.actions",
+        "network.encoder",
+    }
+    assert (maze["env.pixels"], list(maze["env.actions"])) == ("red_green", [0, 1, 2])
+
+
 def test_every_setting_is_described():
     assert all(setting.description for setting in multiq.settings().values())
 

@@ -15,7 +15,10 @@ Step = tuple[State, Array, Float[Array, ""], Bool[Array, ""], bool, dict[str, An
 
 
 class Game(ABC, Generic[State]):
-    """Its state is a named tuple of arrays. Its artwork is `draw(state)` in `MODULE_art`."""
+    """Its state is a named tuple of arrays, whose whole numbers stay below 2²⁴.
+
+    Its artwork is `draw(state)` in `MODULE_art`, which is given NumPy arrays.
+    """
 
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]

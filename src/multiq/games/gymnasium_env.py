@@ -1,6 +1,6 @@
 """A built-in game as a Gymnasium environment that can be put in any state."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib import import_module
 from pkgutil import resolve_name
 from typing import Any
@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from multiq.cpu import KEEP_BARRIERS, ONE_THREAD, SMALL_ARRAYS, private_cpu
 from multiq.errors import UsageError, did_you_mean
+from multiq.games import packed
 from multiq.games.game import Game
 
 Observation = NDArray[Any]
@@ -26,12 +26,11 @@ class GameEnv(gymnasium.Env[Observation, int]):
         if render_mode not in (None, "rgb_array"):
             raise UsageError(f"There is no render mode {render_mode!r}. Use 'rgb_array'.")
         self.render_mode = render_mode
-        game: Game[Any] = resolve_name(rules)(**options)
-        self._game, self.observation_space = game, game.observation_space
-        self.action_space = game.action_space
-        self._reset = _compiled(lambda seed: game.reset(jax.random.key(seed))[0])
-        self._step = _compiled(lambda state, move, n: game.step(state, move, jax.random.key(n)))
-        self._look = _compiled(lambda state: (state, game.observe(state), game.score(state)))
+        # Made first, because it checks the options.
+        self._game: Game[Any] = resolve_name(rules)(**options)
+        self._rules = packed.shared(rules, **options)
+        self.observation_space = self._game.observation_space
+        self.action_space = self._game.action_space
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -40,30 +39,32 @@ class GameEnv(gymnasium.Env[Observation, int]):
         options = options or {}
         if unknown := options.keys() - {"state"}:
             raise UsageError(f"Unknown reset option {min(unknown)!r}. The only one is 'state'.")
-        state = self._reset(self._draw_seed())
+        state = self._rules.draw(self._draw_seed())
         if fields := options.get("state"):
             state = self._with_fields(jax.device_get(state), fields)
             state = jax.device_get(self._game.completed(state, fields))
-        self._state, observation, score = self._look(state)
+        self._packed, observation, score = self._rules.pack(state)
         return np.array(observation), {"score": np.asarray(score).item()}
 
     def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if not self.action_space.contains(action):
             raise UsageError(f"{action!r} is not an action. Choose from {self.action_space}.")
-        self._state, observation, reward, terminated, _, info = self._step(
-            self._state, np.int32(action), self._draw_seed()
+        self._packed, observation, reward, terminated, info = self._rules.step(
+            self._packed, action, self._draw_seed()
         )
-        info = {name: np.asarray(value).item() for name, value in info.items()}
-        return np.array(observation), float(reward), bool(terminated), False, info
+        return observation, reward, terminated, False, info
 
     def render(self) -> Any:
         if not self.render_mode:
             return None
-        return import_module(f"{type(self._game).__module__}_art").draw(self._state)
+        return import_module(f"{type(self._game).__module__}_art").draw(self._state())
 
     def get_state(self) -> dict[str, Any]:
         """The fields that `reset(options={"state": ...})` takes."""
-        return {name: value.tolist() for name, value in self._settable(self._state).items()}
+        return {name: value.tolist() for name, value in self._settable(self._state()).items()}
+
+    def _state(self) -> Any:
+        return jax.device_get(self._rules.unpack(self._packed))
 
     def _draw_seed(self) -> np.uint32:
         return self.np_random.integers(2**32, dtype=np.uint32)
@@ -78,13 +79,6 @@ class GameEnv(gymnasium.Env[Observation, int]):
             hint = did_you_mean(unknown[0], drawn, otherwise=f"The fields are {', '.join(drawn)}.")
             raise UsageError(f"Unknown state field {unknown[0]!r}. {hint}")
         return state._replace(**{name: _like(drawn[name], name, fields[name]) for name in fields})
-
-
-def _compiled(function: Callable[..., Any]) -> Any:
-    """For one thread of the CPU: handing one step to an accelerator takes longer than the step."""
-    place = jax.sharding.make_single_device_sharding(private_cpu(1, "games"))
-    options = KEEP_BARRIERS | ONE_THREAD | SMALL_ARRAYS
-    return jax.jit(function, in_shardings=place, out_shardings=place, compiler_options=options)
 
 
 def _like(drawn: NDArray[Any], name: str, value: Any) -> NDArray[Any]:

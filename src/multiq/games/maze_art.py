@@ -18,7 +18,7 @@ _frame = jax.jit(maze_view.frame)
 
 def draw(state: maze.State) -> NDArray[np.uint8]:
     seen = np.asarray(_frame(state.grid, state.position, state.direction, state.plane))
-    return np.hstack([seen.repeat(ZOOM, 0).repeat(ZOOM, 1), _from_above(jax.device_get(state))])
+    return np.hstack([seen.repeat(ZOOM, 0).repeat(ZOOM, 1), _from_above(state)])
 
 
 def _from_above(state: maze.State) -> NDArray[np.uint8]:

@@ -2,7 +2,6 @@
 
 from functools import cache
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
@@ -16,7 +15,7 @@ PIP, PIP_SPACING = 8, 14
 
 
 def draw(state: pong.State) -> NDArray[np.uint8]:
-    image, state = _court().copy(), jax.device_get(state)
+    image = _court().copy()
     canvas = ImageDraw.Draw(image)
     *paddles, ball = pong.boxes(state)
     for side, points, paddle in zip((-1, 1), state.points.tolist(), paddles, strict=True):

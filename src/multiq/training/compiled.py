@@ -1,36 +1,27 @@
 """The compiled driver: a JAX environment and the learner in one program, a block at a time."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PyTree, UInt32
+from jaxtyping import Array, Int, PyTree, UInt32
 
-from multiq.agent.compiling import device
 from multiq.agent.method import Method
 from multiq.agent.randomness import Stream, as_keys, round_words, word_pairs
 from multiq.config.schema import Settings
-from multiq.envs.episodes import Environment, Episode, select
+from multiq.envs.episodes import Environment, Episode
 from multiq.envs.histories import Observation, as_history
 from multiq.replay.storage import Steps
 from multiq.training.blocks import Block, Blocks
-from multiq.training.driver import Driver, Round, TrainingState, entry, tree_bytes
-
-# A reset that works out this many numbers is not worth making at every step, just in case.
-COSTLY_RESET = 2_048
+from multiq.training.driver import Driver, Round, TrainingState, entry
+from multiq.training.resets import Resets
 
 
 class CompiledDriver(Driver):
     def __init__(self, settings: Settings, environment: Environment, method: Method) -> None:
         super().__init__(settings, environment.spaces, method)
         self.environment = environment
-        reset = jax.make_jaxpr(environment.begin)(jax.eval_shape(jax.random.key, 0))
-        work = sum(math.prod(result.aval.shape) for step in reset.eqns for result in step.outvars)
-        self.resets_ahead = work < COSTLY_RESET or device(settings).platform != "cpu"
-        """Whether a block's new episodes are all made at once, where they vectorise."""
-        episode_bytes = tree_bytes(reset.out_avals) * self.resets_ahead
-        self.blocks = Blocks(settings, episode_bytes, self.learner.experience.words)
+        self.resets = Resets(settings, environment)
+        self.blocks = Blocks(settings, self.resets.prepared_bytes, self.learner.experience.words)
 
     def take_over(self, state: TrainingState, played: int) -> TrainingState:
         return self._restart(state._replace(episodes=None), self._first_inputs(played))
@@ -49,10 +40,7 @@ class CompiledDriver(Driver):
 
     def _prepared(self, inputs: UInt32[Array, "rounds 3 copies 2"]) -> PyTree:
         explore_bits, step_words, begin_words = jnp.unstack(inputs, axis=1)
-        if not self.resets_ahead:
-            return explore_bits, step_words, begin_words
-        new_episodes = jax.vmap(jax.vmap(self.environment.begin))(as_keys(begin_words))
-        return explore_bits, step_words, new_episodes
+        return explore_bits, step_words, self.resets.prepared(begin_words)
 
     def _round(self, state: TrainingState, block: Block, index: Int[Array, ""]) -> Round:
         epsilon, (explore_bits, step_words, new) = entry((block.plan.epsilon, block.inputs), index)
@@ -63,20 +51,7 @@ class CompiledDriver(Driver):
         )
         if limit := self.settings.shaping.cut_steps:
             ended |= reached.length >= limit
-        replace = jax.vmap(select) if self.resets_ahead else self._reset_each
-        episodes = replace(ended, new, reached)
+        episodes = self.resets.replace(ended, new, reached)
         steps = Steps(actions, reward, terminated, ended, reached.observation, episodes.observation)
         totals = jnp.stack([ended, score, reached.total_reward, reached.length], 1, dtype="float32")
         return Round(episodes, steps, totals)
-
-    def _reset_each(
-        self, ended: Bool[Array, "copies"], words: UInt32[Array, "copies 2"], episodes: Episode
-    ) -> Episode:
-        def reset_one(carry: tuple[Array, Episode]) -> tuple[Array, Episode]:
-            waiting, episodes = carry
-            copy = waiting.argmax()
-            new = self.environment.begin(as_keys(words[copy]))
-            episodes = jax.tree.map(lambda every, one: every.at[copy].set(one), episodes, new)
-            return waiting.at[copy].set(False), episodes
-
-        return jax.lax.while_loop(lambda carry: carry[0].any(), reset_one, (ended, episodes))[1]
