@@ -8,11 +8,13 @@ import types
 from pathlib import Path
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from gyms import Spot
 from support import ROOT
 
 import multiq
+from multiq.config.sources import resolve
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -92,6 +94,32 @@ def test_the_page_on_training_runs(monkeypatch):
 def test_the_page_on_flappy_bird_runs(monkeypatch):
     script = run_page(ROOT / "docs/flappy-bird.md", monkeypatch)
     assert script.picture.shape == (512, 288, 3)
+
+
+def test_the_pages_on_pong_and_the_maze_run(monkeypatch):
+    assert run_page(ROOT / "docs/pong.md", monkeypatch).info == {"score": 4}
+    assert np.shape(run_page(ROOT / "docs/maze.md", monkeypatch).state["grid"]) == (15, 15)
+
+
+def test_the_page_on_curricula_has_three_levels(monkeypatch):
+    run_page(ROOT / "docs/curricula.md", monkeypatch)
+    assert len(resolve("growing.toml", {}).curriculum.options_by_level()) == 3
+
+
+def test_the_page_on_adding_a_game_catches_every_fruit(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    script = run_page(ROOT / "docs/adding-a-game.md", monkeypatch)
+    assert script.agent.result.mean_score == 1
+    assert script.picture[130, 90].tolist() == [230, 40, 40]
+    assert script.env.step(1)[1:] == (1, True, False, {"score": 1})
+
+
+@pytest.mark.long
+def test_short_runs_of_the_presets_learn_pong_and_the_maze():
+    # Random play scores about −11 and 0.35.
+    assert multiq.train("pong", steps=6_000_000, quiet=True).result.mean_score > -3
+    brief = {"evaluation.final_episodes": 128}
+    assert multiq.train("maze", steps=500_000, settings=brief, quiet=True).result.mean_score > 0.6
 
 
 def test_the_page_on_methods_trains_with_a_rule_of_its_own(monkeypatch):
