@@ -3,7 +3,7 @@ PRODUCT := .venv
 DEV := .venv-dev
 BENCHMARK := .venv-benchmark
 
-.PHONY: demo test test-long test-combinations test-install benchmark reference lock
+.PHONY: demo test test-long test-combinations test-cluster test-install benchmark reference lock
 
 demo: $(PRODUCT)/ready
 	$(PRODUCT)/bin/multiq train flappy
@@ -13,13 +13,16 @@ test: $(DEV)/ready
 	$(DEV)/bin/ruff format --check
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
-	$(DEV)/bin/pytest -q -n 2 -m "not combinations and not long"
+	$(DEV)/bin/pytest -q -n 2 -m "not combinations and not long and not cluster"
 
 test-long: $(DEV)/ready
 	$(DEV)/bin/pytest -q -n 2 -m long
 
 test-combinations: $(DEV)/ready
 	$(DEV)/bin/pytest -q -n 2 -m combinations
+
+test-cluster: $(DEV)/ready
+	bash tests/slurm.sh $(DEV)/bin/pytest -q -m cluster
 
 test-install:
 	PYTHON=$(PYTHON) bash tests/install.sh

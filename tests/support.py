@@ -96,8 +96,7 @@ def start(env, settings):
 
 
 def compiled_block(driver, state):
-    block = driver.blocks.make(0, 1, 0)._replace(inputs=driver._inputs(0))
-    return driver.play_block.lower(state, block).compile()
+    return driver.play_block.lower(state, driver.block(0, 1, 0)).compile()
 
 
 def whole_passes(program, sizes):

@@ -84,7 +84,7 @@ def test_a_mistake_is_one_line_and_status_2_and_writes_nothing(cli, command, mes
 
 
 def test_a_buffer_that_cant_fit_is_refused_with_the_sizes(cli, monkeypatch):
-    monkeypatch.setattr("multiq.training.memory._free_bytes", lambda threads: 10**9)
+    monkeypatch.setattr("multiq.training.run.free_bytes", lambda threads: 10**9)
     status, _, errors = cli("train", "flappy", "--set", "replay.capacity=1e8")
     assert status == 2
     assert "4.4 GB for replay (100,000,000 × 44 bytes)" in errors

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from multiq.agent.rules import Next, one_member
     from multiq.config.catalogue import presets, settings
     from multiq.envs.interface import JaxEnv
+    from multiq.studies.api import study
+    from multiq.studies.stored import Study, load_study
     from multiq.training.api import evaluate, resume, train
     from multiq.training.results import Evaluation
     from multiq.training.trained import Agent, load
@@ -22,13 +24,16 @@ __all__ = [
     "JaxEnv",
     "MultiqError",
     "Next",
+    "Study",
     "UsageError",
     "evaluate",
     "load",
+    "load_study",
     "one_member",
     "presets",
     "resume",
     "settings",
+    "study",
     "train",
 ]
 
@@ -38,12 +43,15 @@ _HOMES = {
     "Evaluation": "training.results",
     "JaxEnv": "envs.interface",
     "Next": "agent.rules",
+    "Study": "studies.stored",
     "evaluate": "training.api",
     "load": "training.trained",
+    "load_study": "studies.stored",
     "one_member": "agent.rules",
     "presets": "config.catalogue",
     "resume": "training.api",
     "settings": "config.catalogue",
+    "study": "studies.api",
     "train": "training.api",
 }
 

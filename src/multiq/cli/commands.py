@@ -1,9 +1,8 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
 import itertools
-import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -17,6 +16,17 @@ def _count(description: str) -> Any:
     return typer.Option(metavar="N", help=description)
 
 
+Source = Annotated[
+    str,
+    typer.Argument(
+        metavar="SOURCE",
+        help="A preset, a TOML file, a Gymnasium id, gymnax:NAME or file.py:function.",
+    ),
+]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Can be repeated."),
+]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")]
 Trust = Annotated[bool, typer.Option("--trust", help="Import the user's code that the run names.")]
 
@@ -38,13 +48,7 @@ def options(
 
 @app.command()
 def train(
-    source: Annotated[
-        str,
-        typer.Argument(
-            metavar="SOURCE",
-            help="A preset, a TOML file, a Gymnasium id, gymnax:NAME or file.py:function.",
-        ),
-    ],
+    source: Source,
     seed: Annotated[str | None, _count("Decides every random draw.")] = None,
     steps: Annotated[str | None, _count("The agent's steps, summed over all copies.")] = None,
     out: Annotated[
@@ -53,10 +57,7 @@ def train(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the run in that folder.")
     ] = False,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Can be repeated."),
-    ] = None,
+    assignments: Assignments = None,
 ) -> None:
     """Train an agent."""
     from multiq.config.sources import parse_assignments, resolve
@@ -103,6 +104,40 @@ def evaluate(
 
 
 @app.command()
+def study(
+    source: Source,
+    seeds: Annotated[str | None, _count("Runs of each method. Default: 10.")] = None,
+    steps: Annotated[str | None, _count("The steps of each run.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The study's folder. Default: studies/NAME.")
+    ] = None,
+    on: Annotated[Literal["local", "slurm", "ray"], typer.Option(help="Where to run.")] = "local",
+    assignments: Assignments = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and list the runs.")] = False,
+    no_wait: Annotated[
+        bool, typer.Option("--no-wait", help="Submit to Slurm, and return.")
+    ] = False,
+) -> None:
+    """Compare methods over many seeds. Given a study's folder, show how it stands."""
+    from multiq.config.sources import parse_assignments, user_path
+    from multiq.studies.design import DESIGN
+
+    overrides = parse_assignments(assignments or []) | _values(
+        steps=steps, **{"study.seeds": seeds}
+    )
+    if source in multiq.presets() or not (user_path(source) / DESIGN).is_file():
+        result = multiq.study(
+            source, out=out, on=on, settings=overrides, dry_run=dry_run, wait=not no_wait
+        )
+        raise typer.Exit(1 if result.failures and not dry_run else 0)
+    if overrides or out:
+        raise multiq.UsageError(
+            f"{source} is a folder, which is only shown. Give its study's file."
+        )
+    print(multiq.load_study(source))
+
+
+@app.command()
 def presets() -> None:
     """List the presets."""
     for name, purpose in multiq.presets().items():
@@ -127,7 +162,9 @@ def _values(**texts: str | None) -> dict[str, Any]:
 
 def _default_folder(source: str, overwrite: bool) -> Path:
     """runs/NAME, or the first of runs/NAME-2, runs/NAME-3, ... that is free."""
-    name = re.split(r"[/\\:]", source)[-1].removesuffix(".toml").strip(".") or "run"
+    from multiq.config.sources import short_name
+
+    name = short_name(source)
     numbered = (f"{name}-{number}" for number in itertools.count(2))
     folders = (Path("runs", candidate) for candidate in itertools.chain([name], numbered))
     return next(folder for folder in folders if overwrite or not folder.exists())

@@ -5,7 +5,8 @@ import json
 import shutil
 import textwrap
 
-from multiq.config.catalogue import Setting, settings
+from multiq.config.catalogue import Setting, described, settings
+from multiq.config.study_schema import StudySettings
 
 INTRODUCTION = """\
 # Settings
@@ -18,7 +19,7 @@ count the agent's steps, summed over all copies, unless their name says `updates
 def as_text() -> str:
     width = max(min(shutil.get_terminal_size().columns, 100), 40)
     lines = []
-    for key, setting in settings().items():
+    for key, setting in _every_setting().items():
         default = "" if setting.default is None else f" = {json.dumps(setting.default)}"
         lines += [
             key + default,
@@ -29,7 +30,9 @@ def as_text() -> str:
 
 def as_markdown() -> str:
     lines = [INTRODUCTION]
-    for section, group in itertools.groupby(settings().items(), lambda e: e[0].rpartition(".")[0]):
+    for section, group in itertools.groupby(
+        _every_setting().items(), lambda e: e[0].rpartition(".")[0]
+    ):
         lines += [
             "",
             f"## {section or 'The run'}",
@@ -41,6 +44,10 @@ def as_markdown() -> str:
             default = "" if setting.default is None else f"`{json.dumps(setting.default)}`"
             lines.append(f"| `{key}` | {default} | {_meaning(setting)} |")
     return "\n".join(lines)
+
+
+def _every_setting() -> dict[str, Setting]:
+    return settings() | described(StudySettings, "study.")
 
 
 def _meaning(setting: Setting) -> str:

@@ -32,13 +32,17 @@ def presets() -> dict[str, str]:
 
 def settings() -> dict[str, Setting]:
     """Each setting's dotted key, with its default, its choices and its meaning."""
+    return described(Settings)
+
+
+def described(section: type[Section], prefix: str = "") -> dict[str, Setting]:
     return {
         key: Setting(
             default=None if field.is_required() else field.default,
             choices=_choices(field),
             description=" ".join((field.description or "").split()),
         )
-        for key, field in _fields(Settings)
+        for key, field in _fields(section, prefix)
     }
 
 

@@ -1,10 +1,11 @@
 """Where settings come from: a preset, a file and what it extends, an environment, `--set`."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from multiq.config.catalogue import preset_paths
 from multiq.config.schema import Settings
@@ -15,14 +16,53 @@ from multiq.errors import UsageError, did_you_mean
 MAX_FILE_BYTES = 1_000_000
 
 
+class Layer(NamedTuple):
+    """Settings from one place. Later layers win."""
+
+    flat: Dotted
+    folder: Path
+    """Where the files that they name are looked for."""
+
+
 def resolve(source: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Settings:
     """The settings that `source` stands for, with `overrides` laid over them."""
-    name = os.fspath(source)
-    path = _settings_file(name, Path())
-    base = _read_chain(path, ()) if path else _anchored({"env.id": name}, Path())
-    if ATARI_ID.fullmatch(name):
-        base = _read_chain(preset_paths()["atari"], ()) | base
-    return validate(base | _anchored(dotted(overrides), Path())).with_fixed_schedules()
+    layers = [*read_source(os.fspath(source)), Layer(dotted(overrides), Path())]
+    return validate(merged(layers)).with_fixed_schedules()
+
+
+def read_source(name: str) -> list[Layer]:
+    if path := _settings_file(name, Path()):
+        return _read_chain(path, ())
+    preset = _read_chain(preset_paths()["atari"], ()) if ATARI_ID.fullmatch(name) else []
+    return [*preset, Layer({"env.id": name}, Path())]
+
+
+def extended(layer: Layer, owner: str, children: tuple[Path, ...] = ()) -> list[Layer]:
+    """The layers that this one extends, and then itself."""
+    flat = dict(layer.flat)
+    if "extends" not in flat:
+        return [layer]
+    parent = str(flat.pop("extends"))
+    parent_path = _settings_file(parent, layer.folder)
+    if parent_path is None:
+        hint = did_you_mean(parent, preset_paths(), otherwise="`multiq presets` lists the presets.")
+        raise UsageError(f"{owner} extends {parent!r}, which is no preset or .toml file. {hint}")
+    return [*_read_chain(parent_path, children), Layer(flat, layer.folder)]
+
+
+def merged(layers: Iterable[Layer]) -> Dotted:
+    return {
+        key: anchored(key, value, layer.folder)
+        for layer in layers
+        for key, value in layer.flat.items()
+    }
+
+
+def anchored(key: str, value: Any, folder: Path) -> Any:
+    """Make a file of code absolute, so the run finds it from any working directory."""
+    if key in KEYWORDS and isinstance(value, str) and (reference := split_file_reference(value)):
+        return f"{(folder / user_path(reference[0])).absolute()}:{reference[1]}"
+    return value
 
 
 def parse_assignments(assignments: Iterable[str]) -> Dotted:
@@ -34,6 +74,12 @@ def parse_assignments(assignments: Iterable[str]) -> Dotted:
             raise UsageError(f"--set {assignment!r} has no value. Write --set KEY=VALUE.")
         flat |= dotted({key: parse_value(text)})
     return flat
+
+
+def short_name(source: str) -> str:
+    """A name for the folder of a run or a study."""
+    name = re.split(r"[/\\:]", source)[-1].removesuffix(".toml")
+    return re.sub(r'[<>"|?*]', "", name).strip(".") or "run"
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -73,25 +119,9 @@ def _settings_file(name: str, folder: Path) -> Path | None:
     return folder / user_path(name) if name.lower().endswith(".toml") else None
 
 
-def _read_chain(path: Path, children: tuple[Path, ...]) -> Dotted:
-    flat = _anchored(read_file(path), path.parent)
+def _read_chain(path: Path, children: tuple[Path, ...]) -> list[Layer]:
+    layer = Layer(read_file(path), path.parent)
     if any(path.samefile(child) for child in children):
         cycle = " -> ".join(str(link) for link in (*children, path))
         raise UsageError(f"`extends` goes round in a circle: {cycle}. Remove one of the links.")
-    if "extends" not in flat:
-        return flat
-    parent = str(flat.pop("extends"))
-    parent_path = _settings_file(parent, path.parent)
-    if parent_path is None:
-        hint = did_you_mean(parent, preset_paths(), otherwise="`multiq presets` lists the presets.")
-        raise UsageError(f"{path} extends {parent!r}, which is no preset or .toml file. {hint}")
-    return _read_chain(parent_path, (*children, path)) | flat
-
-
-def _anchored(flat: Dotted, folder: Path) -> Dotted:
-    """Make each file of code absolute, so the run finds it from any working directory."""
-    for key in KEYWORDS:
-        if isinstance(flat.get(key), str) and (reference := split_file_reference(flat[key])):
-            file, name = reference
-            flat = flat | {key: f"{(folder / user_path(file)).absolute()}:{name}"}
-    return flat
+    return extended(layer, str(path), (*children, path))

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from pydantic import ValidationError
@@ -19,15 +20,17 @@ OPTIONS = (
     "curriculum.levels",
 )
 
+STUDY = "study"
+
 Dotted = dict[str, Any]
 
 
 def dotted(tree: Mapping[str, Any], prefix: str = "") -> Dotted:
-    """Flatten nested tables, dotted keys or a mix of both. An option's value stays whole."""
+    """Flatten nested tables, dotted keys or a mix of both. Options and a study stay whole."""
     flat: Dotted = {}
     for name, value in tree.items():
         key = f"{prefix}{name}"
-        is_table = isinstance(value, Mapping) and not _options_table(key)
+        is_table = isinstance(value, Mapping) and not (_options_table(key) or is_study(key))
         # NumPy's numbers and arrays, as a sweep in a script makes them.
         plain = value.tolist() if hasattr(value, "tolist") else value
         entries = dotted(value, f"{key}.") if is_table else {key: plain}
@@ -37,12 +40,16 @@ def dotted(tree: Mapping[str, Any], prefix: str = "") -> Dotted:
     return flat
 
 
+def is_study(key: str) -> bool:
+    return key.partition(".")[0] == STUDY
+
+
 def as_dotted(settings: Settings) -> Dotted:
     return dotted(settings.model_dump(mode="json", exclude_none=True))
 
 
 def validate(flat: Dotted) -> Settings:
-    known = catalogue.settings()
+    known = _known_keys()
     tree: dict[str, Any] = {}
     for key, value in flat.items():
         if table := _options_table(key):
@@ -51,8 +58,10 @@ def validate(flat: Dotted) -> Settings:
             options[key.removeprefix(f"{table}.")] = _option(key, value)
         elif key in OPTIONS:
             raise UsageError(f"{key} is a table. Set each option as {key}.NAME=VALUE.")
+        elif is_study(key):
+            raise UsageError("These settings have a [study] table. Run them with `multiq study`.")
         elif key not in known:
-            raise UsageError(f"Unknown setting {key!r}. {_suggest(key, list(known))}")
+            raise UsageError(f"Unknown setting {key!r}. {_suggest(key, sorted(known))}")
         else:
             section, _, name = key.rpartition(".")
             (tree.setdefault(section, {}) if section else tree)[name] = value
@@ -61,13 +70,19 @@ def validate(flat: Dotted) -> Settings:
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:
-        raise UsageError(_explain(error)) from None
+        raise UsageError(explain(error)) from None
 
 
 def changed(settings: Settings, changes: Dotted) -> Settings:
     return validate(as_dotted(settings) | changes)
 
 
+@cache
+def _known_keys() -> frozenset[str]:
+    return frozenset(catalogue.settings())
+
+
+@cache
 def _options_table(key: str) -> str | None:
     return next((table for table in OPTIONS if key.startswith(f"{table}.")), None)
 
@@ -95,11 +110,11 @@ def _suggest(key: str, known: list[str]) -> str:
     return did_you_mean(key, known, otherwise="`multiq settings` lists them all.")
 
 
-def _explain(error: ValidationError) -> str:
+def explain(error: ValidationError, prefix: str = "") -> str:
     first = error.errors()[0]
     problem = first["msg"].removeprefix("Value error, ")
     if not first["loc"]:
         return f"{problem}."
-    key = ".".join(part for part in first["loc"][:3] if isinstance(part, str))
+    key = prefix + ".".join(part for part in first["loc"][:3] if isinstance(part, str))
     problem = problem.replace("Input", "it", 1).replace("input", "it", 1)
     return f"{key} can't be {reprlib.repr(first['input'])}: {problem}."

@@ -105,13 +105,13 @@ def this_system(settings: Settings) -> dict[str, Any]:
         "python": platform.python_version(),
         "packages": {name: version(name) for name in RECORDED_PACKAGES},
         "platform": platform.platform(),
-        "cpu": _cpu_name(),
+        "cpu": cpu_name(),
         "cores": os.cpu_count(),
         "device": device(settings).device_kind,
     }
 
 
-def _cpu_name() -> str:
+def cpu_name() -> str:
     # On Linux, `platform.processor` gives only the architecture.
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []

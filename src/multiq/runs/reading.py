@@ -17,7 +17,7 @@ from multiq.runs.files import ArrayFile, Arrays, filled, read_arrays
 from multiq.runs.manifest import Snapshot, parse_manifest
 
 MANIFEST, CONFIG, METRICS, RESULT = "manifest.json", "config.toml", "metrics.csv", "result.json"
-CHECKPOINTS = "checkpoints"
+CHECKPOINTS, OUTCOME = "checkpoints", "study-outcome.json"
 
 Folder = str | os.PathLike[str]
 

@@ -18,7 +18,7 @@ from multiq.errors import UsageError
 from multiq.replay.storage import Replay
 from multiq.runs import files, metrics, segments
 from multiq.runs.manifest import Manifest, Segment, Snapshot, thinned, this_system
-from multiq.runs.reading import CHECKPOINTS, CONFIG, MANIFEST, METRICS, RESULT
+from multiq.runs.reading import CHECKPOINTS, CONFIG, MANIFEST, METRICS, OUTCOME, RESULT
 
 LOCK = ".lock"
 
@@ -42,8 +42,8 @@ def check_vacant(path: Path, *, overwrite: bool) -> None:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    lock = filelock.FileLock(path / LOCK, blocking=False)
+def locked(path: Path, *, wait: bool = False) -> Iterator[None]:
+    lock = filelock.FileLock(path / LOCK, blocking=wait)
     with files.writing(path):
         path.mkdir(parents=True, exist_ok=True)
         try:
@@ -85,11 +85,12 @@ class RunWriter:
         if manifest.systems[-1:] != [system]:
             manifest.systems.append(system)
         with files.writing(path):
-            # Removed first, so that neither can be left describing another manifest.
+            # Removed first, so that none can be left describing another manifest.
+            (path / OUTCOME).unlink(missing_ok=True)
             (path / RESULT).unlink(missing_ok=True)
             if not manifest.snapshots:
                 (path / CONFIG).unlink(missing_ok=True)
-        self._write_manifest()
+        _write_manifest(path, manifest)
         config = tomli_w.dumps(settings.model_dump(mode="json", exclude_none=True))
         files.write_atomically(path / CONFIG, config.encode())
         # Rows logged after the checkpoint are dropped here, and logged again as the run goes on.
@@ -121,7 +122,7 @@ class RunWriter:
             manifest.state = self._write(f"state-{step}", files.named(state))
             manifest.replay = self._write_replay(step, replay)
         manifest.step = step
-        self._write_manifest()
+        _write_manifest(self.path, manifest)
 
     def write_result(self, as_json: str) -> None:
         files.write_atomically(self.path / RESULT, f"{as_json}\n".encode())
@@ -138,14 +139,18 @@ class RunWriter:
     def _write(self, stem: str, arrays: files.Arrays) -> files.ArrayFile:
         return files.write_arrays(self.path / CHECKPOINTS, stem, arrays)
 
-    def _write_manifest(self) -> None:
-        files.write_atomically(
-            self.path / MANIFEST, self.manifest.model_dump_json(indent=1).encode()
-        )
-        needed = {file.name for file in self.manifest.files()}
-        with files.writing(self.path / CHECKPOINTS):
-            (self.path / CHECKPOINTS).mkdir(exist_ok=True)
-            for path in (self.path / CHECKPOINTS).iterdir():
-                ours = re.match(files.ARRAY_FILE_NAME, path.name.removesuffix(files.PARTIAL))
-                if ours and path.name not in needed:
-                    path.unlink()
+
+def drop_replay(path: Path, manifest: Manifest) -> None:
+    """Keep a locked run's agents and metrics, and not what it would need to resume."""
+    _write_manifest(path, manifest.model_copy(update={"state": None, "replay": []}))
+
+
+def _write_manifest(folder: Path, manifest: Manifest) -> None:
+    files.write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=1).encode())
+    needed = {file.name for file in manifest.files()}
+    with files.writing(folder / CHECKPOINTS):
+        (folder / CHECKPOINTS).mkdir(exist_ok=True)
+        for path in (folder / CHECKPOINTS).iterdir():
+            ours = re.match(files.ARRAY_FILE_NAME, path.name.removesuffix(files.PARTIAL))
+            if ours and path.name not in needed:
+                path.unlink()

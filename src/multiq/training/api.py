@@ -7,24 +7,21 @@ from contextlib import closing
 from typing import Any
 
 from multiq.agent.losses import Loss
-from multiq.agent.method import find_encoder, make_method
-from multiq.agent.randomness import Stream
 from multiq.agent.rules import Rule
 from multiq.config.schema import Settings
 from multiq.config.sources import read_file, resolve, user_path
 from multiq.config.users_code import KEYWORDS, name_of
 from multiq.config.validation import as_dotted, changed, dotted
-from multiq.envs.making import AnyEnvironment, make_environment
-from multiq.envs.spaces import Spaces
 from multiq.errors import UsageError
 from multiq.networks.own_encoder import MakeEncoder
 from multiq.runs.manifest import Which
 from multiq.runs.reading import CONFIG, Folder, StoredRun, stored_settings
-from multiq.runs.writing import RunWriter, check_vacant, locked, new_run
+from multiq.runs.writing import check_vacant, locked, new_run
 from multiq.training import advice
-from multiq.training.curriculum import Curriculum
+from multiq.training.equipment import Equipment, Handed, same_environment
 from multiq.training.interrupts import deferred_interrupts
-from multiq.training.kinds import AnyEvaluator, make_evaluator
+from multiq.training.kinds import fresh_result, make_evaluator
+from multiq.training.loop import train_runs
 from multiq.training.progress import Display
 from multiq.training.results import Evaluation
 from multiq.training.run import Run
@@ -51,28 +48,18 @@ def train(
     makes one. `env` replaces the environment of a preset or file, and `rule`, `loss` and `encoder`
     are code of your own. `settings` takes dotted keys. Without `out`, nothing is written.
     """
-    if not isinstance(source, str | os.PathLike):
-        if env is not None:
-            raise UsageError("Two environments were given. Keep either `source` or `env`.")
-        source, env = name_of(source), source
-    overrides = dotted(settings or {}) | _given(seed=seed, steps=steps)
-    for key, handed in zip(KEYWORDS, (env, rule, loss, encoder), strict=True):
-        if handed is not None:
-            overrides[key] = name_of(handed)
-        elif callable(overrides.get(key)):
-            raise UsageError(f"{key} takes text. Hand code over with {KEYWORDS[key]}=.")
+    handed = Handed(env, rule, loss, encoder)
+    source, overrides, handed = named(source, settings, handed, seed=seed, steps=steps)
     resolved = resolve(source, overrides)
-    environment = make_environment(resolved, env, trust=True)
-    actions = environment.spaces.action_count
-    method = make_method(resolved.learning, actions, rule=rule, loss=loss, trust=True)
-    encoder = find_encoder(resolved.network, encoder, trust=True)
+    equipment = Equipment(resolved, handed, trust=True)
     if out is not None:
         check_vacant(user_path(out), overwrite=overwrite)
-    with closing(Run(resolved, Curriculum(resolved, environment, env), method, encoder)) as run:
+    with closing(Run(resolved, equipment)) as run:
         if out is None:
-            return _finish(run, None, env, quiet)
-        with new_run(user_path(out), resolved, run.spaces, [], overwrite=overwrite) as writer:
-            return _finish(run, writer, env, quiet)
+            return _finish(run, quiet)
+        with new_run(user_path(out), resolved, equipment.spaces, [], overwrite=overwrite) as writer:
+            run.writer = writer
+            return _finish(run, quiet)
 
 
 def resume(
@@ -101,15 +88,10 @@ def resume(
                 f"{stored.path} has already taken {manifest.step:,} steps. `steps` is the new "
                 "total, so give more than that."
             )
-        environment = _same_environment(settings, manifest.spaces, env, trust)
-        actions = manifest.spaces.action_count
-        method = make_method(settings.learning, actions, rule=rule, loss=loss, trust=trust)
-        encoder = find_encoder(settings.network, encoder, trust)
-        curriculum = Curriculum(settings, environment, env)
-        with closing(Run(settings, curriculum, method, encoder, stored)) as run:
-            replay = run.state.learner.memory.replay
-            writer = RunWriter(stored.path, settings, manifest, run.rows, replay)
-            return _finish(run, writer, env, quiet)
+        handed = Handed(env, rule, loss, encoder)
+        equipment = Equipment(settings, handed, trust=trust, spaces=manifest.spaces)
+        with closing(Run(settings, equipment, stored)) as run:
+            return _finish(run, quiet)
 
 
 def evaluate(
@@ -134,45 +116,51 @@ def evaluate(
         raise UsageError("An agent is one checkpoint. To choose another, give the run's folder.")
     settings = changed(agent.settings, _given(seed=seed, **{"evaluation.final_episodes": episodes}))
     handed = agent.env if env is None else env
-    environment = _same_environment(settings, agent.spaces, handed, trust or agent.trusted)
+    environment = same_environment(settings, agent.spaces, handed, trust or agent.trusted)
     with closing(make_evaluator(settings, environment)) as evaluator:
-        return _fresh_result(evaluator, settings, agent)
+        return fresh_result(evaluator, settings, agent.policy)
 
 
-def _finish(run: Run, writer: RunWriter | None, env: Any, quiet: bool) -> Agent:
-    settings = run.settings
+def named(
+    source: Any, settings: Mapping[str, Any] | None, handed: Handed, **others: Any
+) -> tuple[str, dict[str, Any], Handed]:
+    """A call's source and settings, with a name in place of each object that was handed over."""
+    if not isinstance(source, str | os.PathLike):
+        if handed.env is not None:
+            raise UsageError("Two environments were given. Keep either `source` or `env`.")
+        source, handed = name_of(source), handed._replace(env=source)
+    overrides = dotted(settings or {}) | _given(**others)
+    for key, code in zip(KEYWORDS, handed, strict=True):
+        if code is not None:
+            overrides[key] = name_of(code)
+        elif callable(overrides.get(key)):
+            raise UsageError(f"{key} takes text. Hand code over with {KEYWORDS[key]}=.")
+    return os.fspath(source), overrides, handed
+
+
+def _finish(run: Run, quiet: bool) -> Agent:
+    settings, equipment, folder = (
+        run.settings,
+        run.equipment,
+        run.writer.path if run.writer else None,
+    )
     total = run.last_round * settings.env.copies
     # A loop, because the program's own signal handler may choose to carry on.
-    while run.step < total:
+    while run.going:
         with deferred_interrupts() as interrupts:
             with Display(run.step, total, quiet=quiet) as display:
-                run.train(writer, display, interrupts)
-            if writer and interrupts:
-                print(advice.after_interrupt(run.step, settings, writer.path), file=sys.stderr)
+                train_runs([run], interrupts, lambda run: display.show(run.step, run.shown_score))
+            if folder and interrupts and not run.divergence:
+                print(advice.after_interrupt(run.step, settings, folder), file=sys.stderr)
 
-    best = run.best_policy, run.best_step
-    agent = Agent(settings, run.spaces, *best, run.rows, env=env, trusted=True)
-    agent.result = _fresh_result(run.evaluator, settings, agent)
-    if writer:
-        writer.write_result(agent.result.as_json())
+    result, best = run.result(), (run.best_policy, run.best_step)
+    agent = Agent(
+        settings, equipment.spaces, *best, run.rows, env=equipment.handed.env, trusted=True
+    )
+    agent.result = result
     if not quiet:
-        print(advice.summary(agent, writer.path if writer else None))
+        print(advice.summary(agent, folder))
     return agent
-
-
-def _fresh_result(evaluator: AnyEvaluator, settings: Settings, agent: Agent) -> Evaluation:
-    episodes = settings.evaluation.final_episodes
-    return evaluator.evaluate(agent.policy, settings.seed, Stream.RESULT, episodes)
-
-
-def _same_environment(settings: Settings, spaces: Spaces, env: Any, trust: bool) -> AnyEnvironment:
-    environment = make_environment(settings, env, trust=trust)
-    if environment.spaces != spaces:
-        raise UsageError(
-            "The environment's observations or actions differ from those that the agent was "
-            "trained on. Use the environment that it was trained on."
-        )
-    return environment
 
 
 def _unedited_settings(stored: StoredRun) -> Settings:

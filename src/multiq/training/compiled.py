@@ -14,6 +14,7 @@ from multiq.replay.storage import Steps
 from multiq.training.blocks import Block, Blocks
 from multiq.training.driver import Driver, Round, TrainingState, entry
 from multiq.training.resets import Resets
+from multiq.training.seed_batch import SeedBatch
 
 
 class CompiledDriver(Driver):
@@ -22,6 +23,13 @@ class CompiledDriver(Driver):
         self.environment = environment
         self.resets = Resets(settings, environment)
         self.blocks = Blocks(settings, self.resets.prepared_bytes, self.learner.experience.words)
+        self.batch = SeedBatch(settings, self._play_block)
+
+    def advance_seeds(
+        self, seeds: list[tuple[Driver, TrainingState]], first_round: int, rounds: int
+    ) -> list[TrainingState]:
+        advance = self.batch.advance if len(seeds) > 1 else super().advance_seeds
+        return advance(seeds, first_round, rounds)
 
     def take_over(self, state: TrainingState, played: int) -> TrainingState:
         return self._restart(state._replace(episodes=None), self._first_inputs(played))

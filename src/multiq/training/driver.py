@@ -3,8 +3,9 @@
 They differ only in where the steps come from.
 """
 
+import copy
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -92,6 +93,13 @@ class Driver(ABC):
     def take_over(self, state: TrainingState, played: int) -> TrainingState:
         """Go on from another driver's state, with new episodes of this one's environment."""
 
+    def for_seed(self, seed: int) -> Self:
+        """A driver that shares this one's programs, in which the seed is never a constant."""
+        twin = copy.copy(self)
+        twin.blocks = copy.copy(self.blocks)
+        twin.settings = twin.blocks.settings = self.settings.model_copy(update={"seed": seed})
+        return twin
+
     def close(self) -> None:  # noqa: B027
         """Give up whatever the environment holds."""
 
@@ -122,6 +130,18 @@ class Driver(ABC):
                 state = state._replace(plateau=self.placed(plateau))
         return state
 
+    def advance_seeds(
+        self, seeds: list[tuple["Driver", TrainingState]], first_round: int, rounds: int
+    ) -> list[TrainingState]:
+        """`advance` for each of this driver's twins."""
+        return [driver.advance(state, first_round, rounds) for driver, state in seeds]
+
+    def block(
+        self, played: int, rounds: int, updates: int, due: int = 0, restart_round: int = 0
+    ) -> Block:
+        block = self.blocks.make(played, rounds, updates, due, restart_round)
+        return block._replace(inputs=self._inputs(int(block.first_round)))
+
     @staticmethod
     def restart_round(state: TrainingState) -> int:
         """Where ε last began its decay."""
@@ -130,9 +150,8 @@ class Driver(ABC):
     def _play_until(self, state: TrainingState, played: int, stop: int) -> TrainingState:
         updates, due, restart_round = number(state.learner.updates), 0, self.restart_round(state)
         while played < stop or updates < due:
-            block = self.blocks.make(played, stop - played, updates, due, restart_round)
-            inputs = self._inputs(int(block.first_round))
-            state, position = self.play_block(state, block._replace(inputs=inputs))
+            block = self.block(played, stop - played, updates, due, restart_round)
+            state, position = self.play_block(state, block)
             played += number(position.played) - int(block.start.played)
             updates, due = number(state.learner.updates), number(position.updates_due)
         return state

@@ -59,12 +59,11 @@ class HostDriver(Driver):
         self.blocks = Blocks(settings, 0, self.learner.experience.words, self.stretch)
         self.player = Player(settings, spaces, copies, beside=self.ahead > 0)
         self._records = [self._empty_record() for _ in range(2)]
-        self._thread = ThreadPoolExecutor(1, "multiq-learner")
         self._episodes: HostEpisodes | None = None
 
     def close(self) -> None:
-        self._thread.shutdown()
         if self._episodes:
+            self._thread.shutdown()
             self._episodes.group.close()
 
     def take_over(self, state: TrainingState, played: int) -> TrainingState:
@@ -100,6 +99,8 @@ class HostDriver(Driver):
         group = environment.open(copies, in_step=True)
         limits = filter(None, (settings.env.step_limit, settings.shaping.cut_steps))
         limit = min(limits, default=None)
+        self._thread = ThreadPoolExecutor(1, "multiq-learner")
+        self.player.actions[:] = NO_ACTION
         self._episodes = HostEpisodes(group, environment.spaces, limit, settings.shaping)
         seeds = word_pairs(settings.seed, Stream.FIRST_EPISODES, played * copies, copies)[:, 0]
         self._episodes.begin(dict(enumerate(seeds.tolist())))

@@ -38,6 +38,7 @@ class HostEvaluator:
     def close(self) -> None:
         if self._group:
             self._group.close()
+        self._group = None
 
     def evaluate(
         self, policy: Policy, seed: int, stream: Stream, episodes: int, patience: int | None = None

@@ -8,11 +8,11 @@ from types import FrameType
 
 
 @contextmanager
-def deferred_interrupts() -> Iterator[list[int]]:
+def deferred_interrupts(*others: int) -> Iterator[list[int]]:
     """Yields a list that notes a signal, and delivers it on leaving. A second acts at once."""
     received: list[int] = []
     # Only the main thread can set handlers, and a signal that is being ignored stays ignored.
-    numbers = (signal.SIGINT, signal.SIGTERM)
+    numbers = (signal.SIGINT, signal.SIGTERM, *others)
     previous = {
         number: handler
         for number in (numbers if threading.current_thread() is threading.main_thread() else ())
@@ -33,5 +33,8 @@ def deferred_interrupts() -> Iterator[list[int]]:
         yield received
     finally:
         restore()
-    if received:
+    if received and callable(handler := previous[received[0]]):
+        # Directly, because Ray's workers block the signal and only pretend to receive it.
+        handler(received[0], None)
+    elif received:
         signal.raise_signal(received[0])

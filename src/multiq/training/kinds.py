@@ -1,6 +1,8 @@
 """The driver and the evaluator for each kind of environment."""
 
 from multiq.agent.method import Method
+from multiq.agent.policy import Policy
+from multiq.agent.randomness import Stream
 from multiq.config.schema import Settings
 from multiq.envs.episodes import Environment
 from multiq.envs.making import AnyEnvironment
@@ -9,6 +11,7 @@ from multiq.training.driver import Driver
 from multiq.training.evaluation import Evaluator
 from multiq.training.host import HostDriver
 from multiq.training.host_evaluation import HostEvaluator
+from multiq.training.results import Evaluation
 
 AnyEvaluator = Evaluator | HostEvaluator
 
@@ -23,3 +26,8 @@ def make_evaluator(settings: Settings, environment: AnyEnvironment) -> AnyEvalua
     if isinstance(environment, Environment):
         return Evaluator(settings, environment)
     return HostEvaluator(settings, environment)
+
+
+def fresh_result(evaluator: AnyEvaluator, settings: Settings, policy: Policy) -> Evaluation:
+    episodes = settings.evaluation.final_episodes
+    return evaluator.evaluate(policy, settings.seed, Stream.RESULT, episodes)

@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -25,7 +26,16 @@ ACTIVATION_COPIES = 6
 RECORD_COPIES = 6
 
 
-def check_memory(settings: Settings, spaces: Spaces, encoder: MakeEncoder | None) -> None:
+class Needs(NamedTuple):
+    """In bytes."""
+
+    replay: int
+    network: int
+    waiting: int
+    """Steps that are played and not yet learned from."""
+
+
+def memory_needs(settings: Settings, spaces: Spaces, encoder: MakeEncoder | None) -> Needs:
     sight, learning = settings.network, settings.learning
     observation = sum(math.prod(p.shape) * np.dtype(p.dtype).itemsize for p in spaces.parts)
     extras = 4 * learning.boost
@@ -46,22 +56,25 @@ def check_memory(settings: Settings, spaces: Spaces, encoder: MakeEncoder | None
         weights += sight.hidden[-1] * widths[-2]
         activations *= sight.history
     floats = PARAMETER_COPIES * weights + ACTIVATION_COPIES * activations
-    network = 4 * settings.learning.members * floats
-    free = _free_bytes(settings)
-    needs = {
-        "replay.capacity": replay,
-        "network.hidden, network.history or learning.batch_size": network,
-        "env.lag": waiting,
-    }
-    if sum(needs.values()) > free:
+    return Needs(replay, 4 * settings.learning.members * floats, waiting)
+
+
+def check_memory(settings: Settings, needs: Needs, free: int) -> None:
+    if sum(needs) > free:
+        keys = (
+            "replay.capacity",
+            "network.hidden, network.history or learning.batch_size",
+            "env.lag",
+        )
+        capacity, learning = settings.replay.capacity, needs.network + needs.waiting
         raise UsageError(
-            f"The run needs {replay / 1e9:,.1f} GB for replay ({settings.replay.capacity:,} × "
-            f"{slot:,} bytes) and about {(network + waiting) / 1e9:,.1f} GB for learning, but "
-            f"{free / 1e9:,.1f} GB is free. Lower {max(needs, key=needs.__getitem__)}."
+            f"The run needs {needs.replay / 1e9:,.1f} GB for replay ({capacity:,} × "
+            f"{needs.replay // capacity:,} bytes) and about {learning / 1e9:,.1f} GB for learning, "
+            f"but {free / 1e9:,.1f} GB is free. Lower {keys[needs.index(max(needs))]}."
         )
 
 
-def _free_bytes(settings: Settings) -> int:
+def free_bytes(settings: Settings) -> int:
     accelerator = device(settings).memory_stats()
     if accelerator and "bytes_limit" in accelerator:
         return accelerator["bytes_limit"] - accelerator["bytes_in_use"]

@@ -1,11 +1,10 @@
-"""The loop around the driver: it decides when to log, evaluate and save.
+"""A run in progress: it decides when to log, evaluate, change level and save.
 
 None of those touches the learner or its random draws, so they can fall anywhere.
 """
 
 import math
 import time
-from collections.abc import Sized
 from typing import Any
 
 import jax
@@ -13,60 +12,55 @@ import numpy as np
 from jaxtyping import PyTree
 
 from multiq.agent import schedule
-from multiq.agent.method import Method
 from multiq.agent.policy import Policy, untrained_policy
 from multiq.agent.randomness import Stream
 from multiq.config.schema import Settings
 from multiq.errors import DivergenceError
-from multiq.networks.own_encoder import MakeEncoder
 from multiq.networks.scaling import first_scaling
 from multiq.runs.metrics import OVERESTIMATION, Row
 from multiq.runs.reading import StoredRun
 from multiq.runs.writing import RunWriter
-from multiq.training.curriculum import Curriculum
 from multiq.training.driver import TrainingState, number
-from multiq.training.kinds import make_driver, make_evaluator
-from multiq.training.memory import check_memory
-from multiq.training.progress import Display
+from multiq.training.equipment import Equipment
+from multiq.training.kinds import fresh_result
+from multiq.training.memory import check_memory, free_bytes, memory_needs
 from multiq.training.results import Evaluation
 
-# Calls into the driver are kept to about this long, so that Ctrl-C is noticed.
-SECONDS_PER_CALL = 0.25
 # A periodic evaluation never cuts an episode before this.
 LEAST_PATIENCE = 1_000
 
 
 class Run:
     def __init__(
-        self,
-        settings: Settings,
-        curriculum: Curriculum,
-        method: Method,
-        encoder: MakeEncoder | None,
-        stored: StoredRun | None = None,
+        self, settings: Settings, equipment: Equipment, stored: StoredRun | None = None
     ) -> None:
-        environment, spaces = curriculum.full, curriculum.full.spaces
-        check_memory(settings, spaces, encoder)
-        self.settings, self.spaces, self.encoder = settings, spaces, encoder
-        self.curriculum, self.method, self.rounds = curriculum, method, 0
+        spaces, encoder = equipment.spaces, equipment.encoder
+        check_memory(settings, memory_needs(settings, spaces, encoder), free_bytes(settings))
+        self.settings, self.equipment, self.rounds = settings, equipment, 0
         self.rows = stored.rows() if stored and stored.manifest.state else []
-        curriculum.level = self.rows[-1].level if self.rows else 0
-        self.driver = make_driver(settings, curriculum.environment, method)
-        self.evaluator = make_evaluator(settings, environment)
+        self.level = self.rows[-1].level if self.rows else 0
+        self.driver = equipment.driver(self.level, settings.seed)
+        self.evaluator = equipment.evaluator(equipment.full_level)
         self.best_score, self.best_step = -math.inf, 0
-        self._shown_score = "no score yet"
+        self.shown_score = "no score yet"
+        self.divergence: DivergenceError | None = None
+        self.writer: RunWriter | None = None
 
-        scaling = first_scaling(settings.env.scaling, spaces, environment.observation_space)
+        scaling = first_scaling(
+            settings.env.scaling, spaces, equipment.levels[-1].observation_space
+        )
         self.best_policy = untrained_policy(settings, spaces, scaling, encoder)
         if stored and stored.manifest.state:
             self._restore(stored)
         else:
             self.state = self.driver.initial_state(self.best_policy)
+        if stored:
+            replay = self.state.learner.memory.replay
+            self.writer = RunWriter(stored.path, settings, stored.manifest, self.rows, replay)
 
     def close(self) -> None:
         self.driver.close()
-        self.evaluator.close()
-        self.curriculum.close()
+        self.equipment.close()
 
     @property
     def step(self) -> int:
@@ -76,31 +70,47 @@ class Run:
     def last_round(self) -> int:
         return schedule.last_round(self.settings)
 
-    def train(self, writer: RunWriter | None, display: Display, interrupts: Sized) -> None:
-        """Go on to the last round, or until interrupted. Either way it ends on a checkpoint."""
-        output = self.settings.output
-        last_saved = time.perf_counter()
-        clock_origin = last_saved - (self.rows[-1].seconds if self.rows else 0.0)
-        rounds_per_call, stopping = 1, False
-        while self.rounds < self.last_round and not stopping:
-            next_evaluation = self._next_round(self.settings.evaluation.interval)
-            next_test = self._next_test()
-            next_row = min(self._next_round(output.log_interval), next_evaluation, next_test)
-            rounds_per_call = self._advance(min(next_row - self.rounds, rounds_per_call))
+    @property
+    def going(self) -> bool:
+        return self.rounds < self.last_round and not self.divergence
 
-            evaluation = self._evaluate() if self.rounds == next_evaluation else None
-            if self.rounds == next_test:
-                self._try_next_level()
-            if self.rounds == next_row:
-                self._log(evaluation, time.perf_counter() - clock_origin)
-                if writer:
-                    writer.log(self.rows[-1])
-            stopping = len(interrupts) > 0
-            overdue = time.perf_counter() - last_saved >= output.checkpoint_seconds
-            if writer and (evaluation or overdue or stopping):
-                self._save(writer, evaluation.mean_score if evaluation else None)
-                last_saved = time.perf_counter()
-            display.show(self.step, self._shown_score)
+    def start_clock(self) -> None:
+        self._last_saved = time.perf_counter()
+        self._clock_origin = self._last_saved - (self.rows[-1].seconds if self.rows else 0.0)
+
+    def next_row(self) -> int:
+        """The round of the next row of metrics, which the driver must not pass."""
+        intervals = self.settings.output.log_interval, self.settings.evaluation.interval
+        return min(*map(self._next_round, intervals), self._next_test())
+
+    def arrive(self, rounds: int) -> None:
+        """The state has been advanced by these rounds: do what is due there."""
+        next_evaluation = self._next_round(self.settings.evaluation.interval)
+        next_test, next_row = self._next_test(), self.next_row()
+        self.rounds += rounds
+        self._check_finite(self.state.tally)
+        self._evaluation = self._evaluate() if self.rounds == next_evaluation else None
+        if self.rounds == next_test and self._passes_level():
+            self._move_on()
+        if self.rounds == next_row:
+            self._log(self._evaluation, time.perf_counter() - self._clock_origin)
+
+    def save_if_due(self, stopping: bool) -> None:
+        overdue = time.perf_counter() - self._last_saved >= self.settings.output.checkpoint_seconds
+        if self.writer and (self._evaluation or overdue or stopping):
+            score = self._evaluation.mean_score if self._evaluation else None
+            resume_from = (_with_replay(self.state, None), self.state.learner.memory.replay)
+            self.writer.commit(self.step, self._current_policy(), score, self.rows, resume_from)
+            self._last_saved = time.perf_counter()
+
+    def result(self) -> Evaluation:
+        """Score the best agent on fresh episodes, which finishes the run."""
+        if self.divergence:
+            raise self.divergence
+        result = fresh_result(self.evaluator, self.settings, self.best_policy)
+        if self.writer:
+            self.writer.write_result(result.as_json())
+        return result
 
     def _next_round(self, interval: int | None) -> int:
         """The first round that reaches the next multiple of `interval` steps, or ends the run."""
@@ -110,25 +120,24 @@ class Run:
     def _next_test(self) -> int:
         """Even past the run's end, so that a run that is resumed there keeps to its levels."""
         interval = self.settings.curriculum.interval
-        if self.curriculum.finished or not interval:
+        if self.level == self.equipment.full_level or not interval:
             return self.last_round + 1
         return schedule.next_round(self.settings, self.rounds, interval)
 
-    def _try_next_level(self) -> None:
-        if self.curriculum.passes(self._current_policy(), self._patience()):
-            self.curriculum.move_on()
-            self.driver.close()
-            self.driver = make_driver(self.settings, self.curriculum.environment, self.method)
-            self.state = self.driver.take_over(self.state, self.rounds)
+    def _passes_level(self) -> bool:
+        """By whole episodes of their own: the training episodes that end first are the wins."""
+        settings = self.settings
+        if settings.curriculum.pass_score is None:
+            return True
+        asked = self._current_policy(), settings.seed, Stream.LEVELS, settings.evaluation.episodes
+        test = self.equipment.evaluator(self.level).evaluate(*asked, self._patience())
+        return test.mean_score >= settings.curriculum.pass_score
 
-    def _advance(self, rounds: int) -> int:
-        """Play these rounds, and return how many the next call should play."""
-        began = time.perf_counter()
-        self.state = self.driver.advance(self.state, self.rounds, rounds)
-        self.rounds += rounds
-        self._check_finite(self.state.tally)
-        affordable = int(rounds * SECONDS_PER_CALL / (time.perf_counter() - began))
-        return self.driver.rounds_per_call(affordable)
+    def _move_on(self) -> None:
+        self.close()
+        self.level += 1
+        self.driver = self.equipment.driver(self.level, self.settings.seed)
+        self.state = self.driver.take_over(self.state, self.rounds)
 
     def _check_finite(self, tree: PyTree) -> None:
         if not all(np.isfinite(np.asarray(array)).all() for array in jax.tree.leaves(tree)):
@@ -179,21 +188,19 @@ class Run:
             learning_rate=float(schedule.learning_rate(self.settings, self.step)),
             evaluation_score=evaluation.mean_score if evaluation else math.nan,
             seconds=seconds,
-            level=self.curriculum.level,
+            level=self.level,
             **{name: getattr(evaluation, name, math.nan) for name in OVERESTIMATION},
         )
         self.rows.append(row)
         self._note_score(row)
+        if self.writer:
+            self.writer.log(row)
 
     def _note_score(self, row: Row) -> None:
         if not math.isnan(row.evaluation_score):
-            self._shown_score = f"score {row.evaluation_score:.4g}"
+            self.shown_score = f"score {row.evaluation_score:.4g}"
         elif row.episodes and not self.best_step:
-            self._shown_score = f"training score {row.episode_score:.4g}"
-
-    def _save(self, writer: RunWriter, score: float | None) -> None:
-        resume_from = (_with_replay(self.state, None), self.state.learner.memory.replay)
-        writer.commit(self.step, self._current_policy(), score, self.rows, resume_from)
+            self.shown_score = f"training score {row.episode_score:.4g}"
 
     def _restore(self, stored: StoredRun) -> None:
         template = self.driver.state_shapes(self.best_policy)
@@ -204,7 +211,7 @@ class Run:
         best = stored.manifest.snapshot("best")
         if best.selection_score is not None:
             self.best_score, self.best_step = best.selection_score, best.step
-            self.best_policy = stored.policy(best, self.encoder)
+            self.best_policy = stored.policy(best, self.equipment.encoder)
         for row in self.rows:
             self._note_score(row)
 

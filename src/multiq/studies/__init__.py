@@ -1,0 +1,1 @@
+"""Studies: expanding a design into runs, running them somewhere, and comparing them."""

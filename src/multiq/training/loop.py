@@ -1,0 +1,50 @@
+"""Taking a run to its end, or several that differ only in their seed."""
+
+import time
+from collections.abc import Callable, Sequence, Sized
+
+from multiq.errors import DivergenceError
+from multiq.training.run import Run
+
+# Calls into the driver are kept to about this long, so that Ctrl-C is noticed.
+SECONDS_PER_CALL = 0.25
+
+
+def train_runs(
+    runs: Sequence[Run], interrupts: Sized, show: Callable[[Run], None] = lambda run: None
+) -> None:
+    """Go on to the last round, or until interrupted. Either way each ends on a checkpoint.
+
+    A run that diverges stops alone, with the error as its `divergence`.
+    """
+    for run in runs:
+        run.start_clock()
+    rounds_per_call, stopping = 1, False
+    while not stopping and (going := [run for run in runs if run.going]):
+        # Runs that were last saved at different steps wait for the others to catch up.
+        first, *later = sorted({run.rounds for run in going})
+        level_pegging = [run for run in going if run.rounds == first]
+        rounds = min(level_pegging[0].next_row(), first + rounds_per_call, *later) - first
+        rounds_per_call = _advance(level_pegging, rounds)
+        _each(level_pegging, Run.arrive, rounds)
+        stopping = len(interrupts) > 0
+        _each(level_pegging, Run.save_if_due, stopping)
+        _each(level_pegging, show)
+
+
+def _advance(runs: list[Run], rounds: int) -> int:
+    """Play these rounds, and return how many the next call should play."""
+    began, driver, first = time.perf_counter(), runs[0].driver, runs[0].rounds
+    states = driver.advance_seeds([(run.driver, run.state) for run in runs], first, rounds)
+    for run, state in zip(runs, states, strict=True):
+        run.state = state
+    return driver.rounds_per_call(int(rounds * SECONDS_PER_CALL / (time.perf_counter() - began)))
+
+
+def _each(runs: list[Run], act: Callable[..., None], *arguments: object) -> None:
+    for run in runs:
+        try:
+            if not run.divergence:
+                act(run, *arguments)
+        except DivergenceError as error:
+            run.divergence = error

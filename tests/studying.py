@@ -1,0 +1,97 @@
+"""Helpers for the tests of studies."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import tomli_w
+from support import ROOT, TINY
+
+import multiq
+from multiq.config.validation import dotted
+from multiq.runs.reading import StoredRun
+from multiq.studies.design import DESIGN
+from multiq.studies.outcomes import Outcome
+from multiq.studies.watching import last_step
+
+WALK = dotted(TINY) | {"env.id": "support:Walk"}
+# Some seconds for each run, so that there is time to stop one.
+SLOW = WALK | {"steps": 1_500_000, "evaluation.interval": 100_000, "learning.learning_rate": 1e-3}
+
+
+def write_study(study=None, base=WALK, name="s.toml"):
+    Path(name).write_text(tomli_w.dumps(base | {"study": study or {}}))
+    return name
+
+
+def planned(study=None, base=WALK, **arguments):
+    return multiq.study(write_study(study, base), dry_run=True, quiet=True, **arguments)
+
+
+def with_outcomes(study, outcome_of):
+    """Stores a dry run with outcomes that are made up: a score, an `Outcome`, or None for none."""
+    study.path.mkdir(parents=True, exist_ok=True)
+    (study.path / DESIGN).write_text(study.design.model_dump_json())
+    for stage in range(2):
+        for record in multiq.load_study(study.path).records[stage]:
+            outcome = outcome_of(record) if record.candidate else None
+            if isinstance(outcome, int | float):
+                scores = {"final": outcome, "best": outcome + 1, "area": outcome / 2}
+                outcome = Outcome(status="finished", minutes=2, **scores)
+            if outcome:
+                outcome.write(study.path / record.folder)
+    return multiq.load_study(study.path)
+
+
+def trained(folder):
+    """All that a run's training decides: its agents' checksums, and its result."""
+    snapshots = StoredRun(folder).manifest.snapshots
+    agents = [(s.step, s.file.sha256, s.selection_score) for s in snapshots]
+    return agents, Path(folder, "result.json").read_text()
+
+
+def command(*arguments, prefix=(), **options):
+    variables = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    return subprocess.Popen(
+        [*prefix, sys.executable, "-m", "multiq", *map(str, arguments)],
+        env=variables,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        **options,
+    )
+
+
+def finish(process, status=0):
+    output, errors = process.communicate(timeout=400)
+    assert process.returncode == status, errors
+    return output, errors
+
+
+def until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def under_way(folder="studies/s", step=150_000):
+    """Waits for a run that is past a checkpoint, and far from its end."""
+    runs = lambda: Path(folder).glob("*/seed-*")  # noqa: E731
+    return until(lambda: next((run for run in runs() if step < last_step(run) < 800_000), None))
+
+
+def holder(run):
+    """The process that is training a run."""
+    for process in psutil.process_iter(["open_files"]):
+        if str(run.absolute() / ".lock") in [f.path for f in process.info["open_files"] or []]:
+            return process
+    raise AssertionError(f"nothing is training {run}")
+
+
+def alive(processes):
+    return [p for p in psutil.wait_procs(processes, 0.01)[1] if p.status() != psutil.STATUS_ZOMBIE]
