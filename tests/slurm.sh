@@ -20,8 +20,10 @@ if [ -z "${INSIDE_SLURM_NAMESPACES:-}" ]; then
 fi
 
 ip link set lo up
+# Slurm looks addresses up with AI_ADDRCONFIG, which finds none where 127.0.0.1 is the only one.
+ip address add 127.0.0.2/8 dev lo
 home=$(mktemp -d)
-trap 'rm -rf "$home"' EXIT
+trap 'kill -KILL $(jobs -p); wait 2> /dev/null; rm -rf "$home"' EXIT
 chmod 755 "$home"
 host=$(hostname -s)
 export SLURM_CONF=$home/slurm.conf
@@ -54,8 +56,8 @@ munged --foreground --force --socket "$home/munge.socket" --key-file "$home/mung
 for _ in $(seq 100); do [ -S "$home/munge.socket" ] || sleep 0.1; done
 slurmctld -D &> "$home/slurmctld.log" &
 slurmd -D &> "$home/slurmd.log" &
-for _ in $(seq 60); do
-  if [ "$(sinfo --noheader --partition main --format %t 2> /dev/null)" = idle ]; then
+for _ in $(seq 20); do
+  if [ "$(timeout 1 sinfo --noheader --partition main --format %t 2> /dev/null)" = idle ]; then
     "$@"
     exit
   fi

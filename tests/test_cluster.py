@@ -197,7 +197,14 @@ def test_an_existing_ray_is_used_and_one_that_cannot_see_the_folder_is_refused()
     with local_cluster() as cluster:
         study = multiq.study(file, on="ray", out="in-use")
         assert sys.modules["ray"].is_initialized()
-        asked = ("study", file, "--on", "ray", "--set", f"study.ray.address={cluster['address']}")
+        asked = (
+            "study",
+            file,
+            "--on",
+            "ray",
+            "--set",
+            f"study.ray.address={cluster.address_info['address']}",
+        )
         finish(command(*asked))
         assert runs_of() == runs_of(study.path)
 

@@ -15,6 +15,8 @@ from multiq.training.run import Run
 from multiq.training.seed_batch import DRAWS, can_batch
 
 ONE_SCHEDULE = EVERYTHING | {"learning.after": "step", "exploration.stuck_steps": 0}
+# The gradient of a bias before batch normalisation is all rounding, which the optimiser scales up.
+ONE_SCHEDULE["network"] = EVERYTHING["network"] | {"normalization": "layer"}
 
 
 def fresh_runs(settings, seeds):

@@ -103,7 +103,7 @@ class Mine(gyms.Stairs):
 
     def step(self, action):
         self.count += 1
-        if self.count > 120 and self.fault and os.path.exists("faulty"):
+        if self.count > 9 and self.fault and os.path.exists("faulty"):
             if self.fault == "crash":
                 os._exit(9)
             raise KeyError("no such valve")

@@ -77,7 +77,8 @@ def permutation_tails(ours: Strata, theirs: Strata, relabellings: int) -> tuple[
     pooled = [np.concatenate(pair) for pair in zip(ours, theirs, strict=True)]
     centred = np.concatenate([scores - scores[0] for scores in pooled])
     sizes = tuple((len(a), len(b)) for a, b in zip(ours, theirs, strict=True))
-    differences = _weights(sizes, relabellings) @ centred
+    # Not `@`, whose threads are many times slower while runs keep the cores busy.
+    differences = np.einsum("ij,j", _weights(sizes, relabellings), centred)
     # The same sum in another order is a tie.
     observed, rounding = differences[0], 1e-12 * np.abs(centred).sum()
     lower, higher = differences <= observed + rounding, differences >= observed - rounding

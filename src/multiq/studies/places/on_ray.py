@@ -6,6 +6,7 @@ import signal
 import site
 import sys
 import tempfile
+import warnings
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -49,7 +50,10 @@ def local_cluster() -> Iterator[Any]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         stack.callback(ray.shutdown)
         own_home = {"env_vars": {"HOME": str(Path.home())}}
-        with mock.patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
+        elsewhere = mock.patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase())
+        with elsewhere, warnings.catch_warnings():
+            # JAX warns of any fork, and these go straight on to start other programs.
+            warnings.filterwarnings("ignore", r"os\.fork\(\) was called")
             context = ray.init(
                 "local",
                 include_dashboard=False,
