@@ -3,23 +3,28 @@ PRODUCT := .venv
 DEV := .venv-dev
 BENCHMARK := .venv-benchmark
 
-.PHONY: demo test test-long test-combinations test-cluster test-install benchmark reference lock
+.PHONY: demo test test-long test-combinations test-browser test-cluster test-install benchmark reference lock
 
 demo: $(PRODUCT)/ready
-	$(PRODUCT)/bin/multiq train flappy
+	$(PRODUCT)/bin/multiq train flappy --out runs/demo --overwrite
+	$(PRODUCT)/bin/multiq report runs/demo
 
 test: $(DEV)/ready
 	$(DEV)/bin/ruff check
 	$(DEV)/bin/ruff format --check
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
-	$(DEV)/bin/pytest -q -n 2 -m "not combinations and not long and not cluster"
+	$(DEV)/bin/pytest -q -n 2 -m "not combinations and not long and not browser and not cluster"
 
 test-long: $(DEV)/ready
 	$(DEV)/bin/pytest -q -n 2 -m long
 
 test-combinations: $(DEV)/ready
 	$(DEV)/bin/pytest -q -n 2 -m combinations
+
+test-browser: $(DEV)/ready
+	command -v chromium || bash tests/debian.sh chromium
+	$(DEV)/bin/pytest -q -n 2 -m browser
 
 test-cluster: $(DEV)/ready
 	bash tests/slurm.sh $(DEV)/bin/pytest -q -m cluster

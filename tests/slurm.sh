@@ -10,11 +10,7 @@ PATH=$PATH:/usr/sbin
 
 if [ -z "${INSIDE_SLURM_NAMESPACES:-}" ]; then
   if ! command -v slurmctld slurmd sbatch munged ip strace | wc -l | grep -qx 6; then
-    apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
-      slurm-wlm munge iproute2 strace > /dev/null
-    # The packages start their own daemons where systemd runs, and these listen on every address.
-    systemctl disable --now slurmctld slurmd 2> /dev/null || true
+    bash "$(dirname "$0")/debian.sh" slurm-wlm munge iproute2 strace
   fi
   INSIDE_SLURM_NAMESPACES=1 exec unshare --net --pid --mount-proc --kill-child bash "$0" "$@"
 fi

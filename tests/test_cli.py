@@ -23,7 +23,7 @@ def test_training_ends_with_the_result_and_commands_that_work(cli):
     result = re.search("fresh episodes: (.*)", output)[1]
     assert cli("evaluate", "runs/flappy")[1].startswith(f"Mean score: {result}\nOverestimation: ")
     suggested = re.findall(r"^  multiq (.*)", output, re.MULTILINE)
-    assert [cli(*command.split())[0] for command in suggested] == [0, 0]
+    assert [cli(*command.split())[0] for command in suggested] == [0, 0, 0]
     assert multiq.load("runs/flappy", "last").step == 4_000
 
 

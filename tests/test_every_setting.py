@@ -134,8 +134,8 @@ def outcome(as_json):
 
 
 def test_the_table_has_every_setting():
-    # Workers must change nothing, which the host driver's tests check.
-    assert CHANGES.keys() | {"env.workers"} == multiq.settings().keys()
+    # Workers must change nothing, which the host driver's tests check. TensorBoard has its own.
+    assert CHANGES.keys() | {"env.workers", "output.tensorboard"} == multiq.settings().keys()
 
 
 def test_without_a_change_the_outcome_is_the_same():

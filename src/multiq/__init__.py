@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from multiq.agent.rules import Next, one_member
     from multiq.config.catalogue import presets, settings
     from multiq.envs.interface import JaxEnv
+    from multiq.explain.grad_cams import gradcam
+    from multiq.explain.q_maps import qmap
+    from multiq.explain.videos import video
+    from multiq.reporting.reports import report
     from multiq.studies.api import study
     from multiq.studies.stored import Study, load_study
     from multiq.training.api import evaluate, resume, train
@@ -27,14 +31,18 @@ __all__ = [
     "Study",
     "UsageError",
     "evaluate",
+    "gradcam",
     "load",
     "load_study",
     "one_member",
     "presets",
+    "qmap",
+    "report",
     "resume",
     "settings",
     "study",
     "train",
+    "video",
 ]
 
 # Imported on first use: JAX takes a second to load, and `multiq --help` has no need of it.
@@ -45,14 +53,18 @@ _HOMES = {
     "Next": "agent.rules",
     "Study": "studies.stored",
     "evaluate": "training.api",
+    "gradcam": "explain.grad_cams",
     "load": "training.trained",
     "load_study": "studies.stored",
     "one_member": "agent.rules",
     "presets": "config.catalogue",
+    "qmap": "explain.q_maps",
+    "report": "reporting.reports",
     "resume": "training.api",
     "settings": "config.catalogue",
     "study": "studies.api",
     "train": "training.api",
+    "video": "explain.videos",
 }
 
 

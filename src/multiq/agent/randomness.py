@@ -61,5 +61,11 @@ def evaluation_bits(words: Any, counts: Any) -> Any:
     return mixed(words ^ mixed(counts)[:, None])
 
 
+def step_keys(words: Any, counts: Any) -> Key[Array, "*batch"]:
+    """For a step of each evaluated episode. Keys that differ give unrelated draws, so counting up
+    from the episode's own is enough."""
+    return as_keys(words + counts.astype(np.uint32)[..., None] * np.array([0, 1], np.uint32))
+
+
 def as_keys(pairs: UInt32[Array, "*batch 2"]) -> Key[Array, "*batch"]:
     return jax.random.wrap_key_data(pairs, impl="threefry2x32")

@@ -2,33 +2,16 @@
 
 import itertools
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 import multiq
+from multiq.cli import pictures
+from multiq.cli.options import Assignments, Checkpoint, Folder, Source, Trust, count, values
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-
-
-def _count(description: str) -> Any:
-    # Read as text and left to the schema, so that 1e6 and 1_000_000 work as they do in a file.
-    return typer.Option(metavar="N", help=description)
-
-
-Source = Annotated[
-    str,
-    typer.Argument(
-        metavar="SOURCE",
-        help="A preset, a TOML file, a Gymnasium id, gymnax:NAME or file.py:function.",
-    ),
-]
-Assignments = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Can be repeated."),
-]
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")]
-Trust = Annotated[bool, typer.Option("--trust", help="Import the user's code that the run names.")]
+app.add_typer(pictures.commands)
 
 
 def _show_version(asked: bool) -> None:
@@ -49,8 +32,8 @@ def options(
 @app.command()
 def train(
     source: Source,
-    seed: Annotated[str | None, _count("Decides every random draw.")] = None,
-    steps: Annotated[str | None, _count("The agent's steps, summed over all copies.")] = None,
+    seed: Annotated[str | None, count("Decides every random draw.")] = None,
+    steps: Annotated[str | None, count("The agent's steps, summed over all copies.")] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run's folder. Default: one in runs/.")
     ] = None,
@@ -62,7 +45,7 @@ def train(
     """Train an agent."""
     from multiq.config.sources import parse_assignments, resolve
 
-    overrides = parse_assignments(assignments or []) | _values(seed=seed, steps=steps)
+    overrides = parse_assignments(assignments or []) | values(seed=seed, steps=steps)
     # Checked here too, so that a typing mistake is answered before JAX loads.
     resolve(source, overrides)
     folder = out or _default_folder(source, overwrite)
@@ -72,26 +55,24 @@ def train(
 @app.command()
 def resume(
     folder: Folder,
-    steps: Annotated[str | None, _count("A new total. The schedules stay as they were.")] = None,
+    steps: Annotated[str | None, count("A new total. The schedules stay as they were.")] = None,
     trust: Trust = False,
 ) -> None:
     """Go on from a run's last checkpoint."""
-    multiq.resume(folder, trust=trust, **_values(steps=steps))
+    multiq.resume(folder, trust=trust, **values(steps=steps))
 
 
 @app.command()
 def evaluate(
     folder: Folder,
-    episodes: Annotated[str | None, _count("Default: as many as in the run's result.")] = None,
-    seed: Annotated[str | None, _count("Picks the episodes. Default: the run's seed.")] = None,
-    checkpoint: Annotated[
-        str, typer.Option(metavar="WHICH", help="best, last or a step.")
-    ] = "best",
+    episodes: Annotated[str | None, count("Default: as many as in the run's result.")] = None,
+    seed: Annotated[str | None, count("Picks the episodes. Default: the run's seed.")] = None,
+    checkpoint: Checkpoint = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every episode, as JSON.")] = False,
     trust: Trust = False,
 ) -> None:
     """Score a run's agent on fresh episodes."""
-    chosen = _values(episodes=episodes, seed=seed, checkpoint=checkpoint)
+    chosen = values(episodes=episodes, seed=seed, checkpoint=checkpoint)
     result = multiq.evaluate(folder, trust=trust, **chosen)
     if as_json:
         print(result.as_json())
@@ -106,8 +87,8 @@ def evaluate(
 @app.command()
 def study(
     source: Source,
-    seeds: Annotated[str | None, _count("Runs of each method. Default: 10.")] = None,
-    steps: Annotated[str | None, _count("The steps of each run.")] = None,
+    seeds: Annotated[str | None, count("Runs of each method. Default: 10.")] = None,
+    steps: Annotated[str | None, count("The steps of each run.")] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The study's folder. Default: studies/NAME.")
     ] = None,
@@ -122,9 +103,7 @@ def study(
     from multiq.config.sources import parse_assignments, user_path
     from multiq.studies.design import DESIGN
 
-    overrides = parse_assignments(assignments or []) | _values(
-        steps=steps, **{"study.seeds": seeds}
-    )
+    overrides = parse_assignments(assignments or []) | values(steps=steps, **{"study.seeds": seeds})
     if source in multiq.presets() or not (user_path(source) / DESIGN).is_file():
         result = multiq.study(
             source, out=out, on=on, settings=overrides, dry_run=dry_run, wait=not no_wait
@@ -152,12 +131,6 @@ def settings(
     from multiq.cli import reference
 
     print(reference.as_markdown() if markdown else reference.as_text())
-
-
-def _values(**texts: str | None) -> dict[str, Any]:
-    from multiq.config.sources import parse_value
-
-    return {name: parse_value(text) for name, text in texts.items() if text is not None}
 
 
 def _default_folder(source: str, overwrite: bool) -> Path:

@@ -265,6 +265,8 @@ class OutputSettings(Section):
     """Agents kept from along the run, besides the best and the last."""
     checkpoint_seconds: Real = Field(default=60.0, ge=0)
     """A checkpoint is written at each evaluation, and whenever this long has passed without one."""
+    tensorboard: bool = False
+    """Also write the metrics to the run's `tensorboard/`. It needs the extra of that name."""
 
 
 class Settings(Section):

@@ -71,7 +71,7 @@ def parse_assignments(assignments: Iterable[str]) -> Dotted:
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
-            raise UsageError(f"--set {assignment!r} has no value. Write --set KEY=VALUE.")
+            raise UsageError(f"{assignment!r} has no value. Write KEY=VALUE.")
         flat |= dotted({key: parse_value(text)})
     return flat
 

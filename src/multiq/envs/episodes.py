@@ -62,7 +62,9 @@ class Environment:
             ) from error
 
     def begin(self, key: PRNGKeyArray) -> Episode:
-        state, observation = self.env.reset(key)
+        return self.begin_at(*self.env.reset(key))
+
+    def begin_at(self, state: PyTree, observation: PyTree) -> Episode:
         seen = self.recall.begin(self._parts(observation))
         return Episode(self._pack(state), *seen, jnp.int32(0), jnp.float32(0))
 
@@ -70,7 +72,7 @@ class Environment:
         self, episode: Episode, action: Int[Array, ""], key: PRNGKeyArray
     ) -> tuple[Episode, Outcome]:
         state, observation, reward, terminated, truncated, info = self.env.step(
-            self._unpack(episode.state), self._own_action(action), key
+            self.unpack(episode.state), self._own_action(action), key
         )
         reward, terminated = _scalar(reward, jnp.float32), _scalar(terminated, bool)
         length, total_reward = episode.length + 1, episode.total_reward + reward
@@ -119,7 +121,7 @@ class Environment:
             for leaf, like in zip(jax.tree.leaves(state), self._state_leaves, strict=True)
         )
 
-    def _unpack(self, arrays: tuple[Array, ...]) -> PyTree:
+    def unpack(self, arrays: tuple[Array, ...]) -> PyTree:
         leaves = [
             jax.random.wrap_key_data(array, dtype=like.dtype) if _is_key(like) else array
             for array, like in zip(arrays, self._state_leaves, strict=True)

@@ -15,7 +15,7 @@ from multiq.errors import UsageError, did_you_mean
 from multiq.games.registration import GAMES
 
 
-def find_maker(settings: EnvSettings, handed: Any) -> Callable[[], Any]:
+def find_maker(settings: EnvSettings, handed: Any) -> Callable[..., Any]:
     found = _find(settings) if handed is None else handed
     if isinstance(found, type) or (callable(found) and not hasattr(found, "step")):
         return partial(found, **settings.options)

@@ -1,5 +1,7 @@
 """What an agent remembers of an episode, alike in training, in evaluation and in a user's hands."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
@@ -47,9 +49,11 @@ class Recall:
         return (*parts, jnp.asarray(action, jnp.int32), jnp.asarray(reward, jnp.float32))
 
 
-def as_history(observations: Observation, earlier: Observation | None) -> History:
+def as_history(
+    observations: Observation, earlier: Observation | None, join: Any = jnp.concatenate
+) -> History:
     """From a batch of what `Recall` gives."""
     if earlier is None:
         return tuple(part[None] for part in observations)
     pairs = zip(earlier, observations, strict=True)
-    return tuple(jnp.concatenate([older.swapaxes(0, 1), last[None]]) for older, last in pairs)
+    return tuple(join([older.swapaxes(0, 1), last[None]]) for older, last in pairs)

@@ -10,7 +10,8 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, PyTree
 class JaxEnv(Protocol):
     """Pure functions for one copy of an environment. multiq batches, limits and resets it.
 
-    An optional attribute `step_limit` cuts episodes after that many steps.
+    An optional attribute `step_limit` cuts episodes after that many steps. For videos, an optional
+    `render(state)` is given NumPy arrays and returns a picture, and `action_names` label the bars.
     """
 
     observation_space: gymnasium.Space[Any]

@@ -221,6 +221,15 @@ def feature_bounds(
     return np.concatenate(lows), np.concatenate(highs)
 
 
+def bounds_of(space: spaces.Space[Any], part: Part) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The lowest and the highest that each of a part's numbers can be."""
+    if isinstance(leaf := dict(_leaves(space))[part.path], spaces.Box):
+        low, high = (part.view(end) if part.view else end for end in (leaf.low, leaf.high))
+        return low.astype(np.float64).ravel(), high.astype(np.float64).ravel()
+    first, count = np.array(part.categories or [(0, 2)] * part.feature_count, np.float64).T
+    return first, first + count - 1
+
+
 def _leaves(space: spaces.Space[Any], path: Path = ()) -> Iterator[tuple[Path, spaces.Space[Any]]]:
     if isinstance(space, spaces.Dict):
         for key in sorted(space.spaces, key=str):

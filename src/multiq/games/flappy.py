@@ -44,6 +44,7 @@ class State(NamedTuple):
 class FlappyBird(Game[State]):
     step_limit = GAMES["multiq/FlappyBird-v0"].step_limit
     bookkeeping = ("score",)
+    action_names = ("flap", "glide")
 
     def __init__(self, observation: str = "numbers") -> None:
         self.pixels = wants_pixels(observation)

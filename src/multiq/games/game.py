@@ -3,6 +3,7 @@
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Container
+from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 import gymnasium
@@ -25,6 +26,7 @@ class Game(ABC, Generic[State]):
     step_limit: int
     bookkeeping: tuple[str, ...] = ()
     """Fields of the state that users neither read nor set."""
+    action_names: tuple[str, ...] = ()
 
     @abstractmethod
     def reset(self, key: PRNGKeyArray) -> tuple[State, Array]: ...
@@ -37,6 +39,12 @@ class Game(ABC, Generic[State]):
 
     @abstractmethod
     def score(self, state: State) -> Array: ...
+
+    def art_module(self) -> str:
+        return f"{type(self).__module__}_art"
+
+    def render(self, state: State) -> Any:
+        return import_module(self.art_module()).draw(state)
 
     def completed(self, state: State, given: Container[str]) -> State:
         """After the `given` fields of a fresh state were set: make the others follow them."""

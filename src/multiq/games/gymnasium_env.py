@@ -1,7 +1,6 @@
 """A built-in game as a Gymnasium environment that can be put in any state."""
 
 from collections.abc import Mapping
-from importlib import import_module
 from pkgutil import resolve_name
 from typing import Any
 
@@ -57,7 +56,7 @@ class GameEnv(gymnasium.Env[Observation, int]):
     def render(self) -> Any:
         if not self.render_mode:
             return None
-        return import_module(f"{type(self._game).__module__}_art").draw(self._state())
+        return self._game.render(self._state())
 
     def get_state(self) -> dict[str, Any]:
         """The fields that `reset(options={"state": ...})` takes."""
@@ -78,10 +77,12 @@ class GameEnv(gymnasium.Env[Observation, int]):
         if unknown := [name for name in fields if name not in drawn]:
             hint = did_you_mean(unknown[0], drawn, otherwise=f"The fields are {', '.join(drawn)}.")
             raise UsageError(f"Unknown state field {unknown[0]!r}. {hint}")
-        return state._replace(**{name: _like(drawn[name], name, fields[name]) for name in fields})
+        return state._replace(
+            **{name: checked_like(drawn[name], name, fields[name]) for name in fields}
+        )
 
 
-def _like(drawn: NDArray[Any], name: str, value: Any) -> NDArray[Any]:
+def checked_like(drawn: NDArray[Any], name: str, value: Any) -> NDArray[Any]:
     # As objects first, so that ragged rows are a wrong shape and not NumPy's error.
     if np.asarray(value, object).shape == drawn.shape:
         given = np.asarray(value)

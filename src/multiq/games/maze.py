@@ -40,6 +40,7 @@ class State(NamedTuple):
 class RaycastMaze(Game[State]):
     step_limit = GAMES["multiq/RaycastMaze-v0"].step_limit
     bookkeeping = ("score", "visits")
+    action_names = ("forward", "left", "right", "back", "wait")
 
     def __init__(self, size: int = 10, exit_distance: int | None = None) -> None:
         self.side = checked("size", size, 4, LARGEST_SIZE, whole=True) // 2 * 2 + 1
@@ -54,7 +55,7 @@ class RaycastMaze(Game[State]):
         position = jnp.array(START, jnp.float32)
         direction = _first_direction(grid, position)
         visits = _here(grid, position).astype(jnp.float32)
-        state = State(grid, position, direction, _plane(direction), jnp.int32(0), visits)
+        state = State(grid, position, direction, plane_of(direction), jnp.int32(0), visits)
         return state, self.observe(state)
 
     def step(self, state: State, action: Int[Array, ""], key: PRNGKeyArray) -> Step[State]:
@@ -67,8 +68,8 @@ class RaycastMaze(Game[State]):
         cos, sin = jnp.where(turn == 0, 1, math.cos(TURN)), turn * math.sin(TURN)
         direction, plane = (cos * v + sin * _across(v) for v in (state.direction, state.plane))
 
-        to_exit = _to_exit(grid, position)
-        found = (_length(to_exit) < EXIT_REACH) & _faces(direction, to_exit, EXIT_ANGLE)
+        line = to_exit(grid, position)
+        found = (_length(line) < EXIT_REACH) & _faces(direction, line, EXIT_ANGLE)
         here = _here(grid, position)
         novelty = 1 - jnp.where(here, state.visits, 0.0).sum()
         visits = jnp.where(here, 1.0, MEMORY * state.visits)
@@ -91,16 +92,16 @@ class RaycastMaze(Game[State]):
         if "direction" not in given:
             state = state._replace(direction=_first_direction(state.grid, state.position))
         if "plane" not in given:
-            state = state._replace(plane=_plane(state.direction))
+            state = state._replace(plane=plane_of(state.direction))
         return state._replace(visits=_here(state.grid, state.position).astype(jnp.float32))
 
 
 def _first_direction(grid: Grid, position: Vector) -> Vector:
     east = jnp.array([1, 0], jnp.float32)
-    return jnp.where(_faces(east, _to_exit(grid, position), AVERTED), -east, east)
+    return jnp.where(_faces(east, to_exit(grid, position), AVERTED), -east, east)
 
 
-def _plane(direction: Vector) -> Vector:
+def plane_of(direction: Vector) -> Vector:
     return FIELD_OF_VIEW * _across(direction)
 
 
@@ -108,7 +109,7 @@ def _across(vector: Vector) -> Vector:
     return jnp.stack([-vector[1], vector[0]])
 
 
-def _to_exit(grid: Grid, position: Vector) -> Vector:
+def to_exit(grid: Grid, position: Vector) -> Vector:
     place = jnp.where(grid.ravel() == EXIT, np.arange(grid.size, dtype=np.int32), 0).max()
     return jnp.stack(jnp.divmod(place, len(grid))).astype(jnp.float32) + 0.5 - position
 

@@ -43,6 +43,7 @@ class State(NamedTuple):
 
 class Pong(Game[State]):
     step_limit = GAMES["multiq/Pong-v0"].step_limit
+    action_names = ("up", "down", "wait")
 
     def __init__(self, cpu_speed_ratio: float = 0.6, observation: str = "numbers") -> None:
         self.cpu_speed = HEIGHT * checked("cpu_speed_ratio", cpu_speed_ratio, 0, 10, whole=False)

@@ -49,10 +49,16 @@ class OwnEncoder(eqx.Module):
         }
         self.frame = Frame(tuple(self.weights), structure, rest)
 
-    def __call__(self, x: Float[Array, "frames items *shape"]) -> Float[Array, "items features"]:
+    def module(self) -> Any:
         frame = self.frame
         weights = jax.tree.unflatten(frame.structure, [self.weights[n] for n in frame.names])
-        module = eqx.combine(weights, frame.rest)
-        # Frames and channels become one axis, the oldest frame first.
-        examples = jax.lax.collapse(jnp.moveaxis(x, (0, -1), (1, 2)), 1, 3)
-        return jax.vmap(module)(examples).reshape(len(examples), -1).astype(jnp.float32)
+        return eqx.combine(weights, frame.rest)
+
+    @staticmethod
+    def examples(x: Array) -> Array:
+        """Frames and channels become one axis, the oldest frame first."""
+        return jax.lax.collapse(jnp.moveaxis(x, (0, -1), (1, 2)), 1, 3)
+
+    def __call__(self, x: Float[Array, "frames items *shape"]) -> Float[Array, "items features"]:
+        examples = self.examples(x)
+        return jax.vmap(self.module())(examples).reshape(len(examples), -1).astype(jnp.float32)

@@ -1,5 +1,6 @@
 """The table of metrics, as columns and as CSV."""
 
+import csv
 import math
 from typing import NamedTuple
 
@@ -41,6 +42,15 @@ def as_columns(rows: list[Row]) -> Arrays:
 
 def as_rows(columns: Arrays) -> list[Row]:
     return [Row(*row) for row in zip(*(columns[n].tolist() for n in Row._fields), strict=True)]
+
+
+def from_csv(text: str) -> Arrays:
+    """A row that is still being written is left out. A column that an older run lacks is NaN."""
+    rows = list(csv.DictReader(text.splitlines()[: text.count("\n")]))
+    columns = {name: [float(row.get(name) or "nan") for row in rows] for name in Row._fields}
+    return {name: np.array(columns[name]) for name in columns} | {
+        "step": np.array([int(row["step"]) for row in rows], int)
+    }
 
 
 def csv_header() -> str:

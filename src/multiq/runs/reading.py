@@ -1,6 +1,8 @@
 """Reading a run folder. Nothing here imports the user's code or takes the folder's lock."""
 
+import csv
 import os
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import PyTree
@@ -9,6 +11,7 @@ from multiq.agent.policy import Policy, untrained_policy
 from multiq.config.schema import Settings
 from multiq.config.sources import user_path
 from multiq.config.validation import Dotted, validate
+from multiq.errors import UsageError, describe
 from multiq.networks.own_encoder import MakeEncoder
 from multiq.networks.scaling import first_scaling
 from multiq.replay.storage import Replay
@@ -25,6 +28,16 @@ Folder = str | os.PathLike[str]
 def stored_settings(flat: Dotted) -> Settings:
     # Up to format 2 there was no such setting, and pictures were flattened.
     return validate({"network.encoder": "flat"} | flat).with_fixed_schedules()
+
+
+def logged_metrics(run: Path) -> Arrays:
+    """From `metrics.csv`, which is ahead of the last checkpoint. Empty if the run hasn't begun."""
+    try:
+        return metrics.from_csv((run / METRICS).read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return metrics.as_columns([])
+    except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
+        raise UsageError(f"Can't read {run / METRICS} ({describe(error)}). Restore it.") from None
 
 
 class StoredRun:

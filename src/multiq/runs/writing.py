@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import filelock
@@ -16,7 +16,7 @@ from multiq.config.validation import as_dotted
 from multiq.envs.spaces import Spaces
 from multiq.errors import UsageError
 from multiq.replay.storage import Replay
-from multiq.runs import files, metrics, segments
+from multiq.runs import dashboard, files, metrics, segments
 from multiq.runs.manifest import Manifest, Segment, Snapshot, thinned, this_system
 from multiq.runs.reading import CHECKPOINTS, CONFIG, MANIFEST, METRICS, OUTCOME, RESULT
 
@@ -64,7 +64,10 @@ def new_run(
     with locked(path):
         # Again, in case another process finished a run here before the lock was ours.
         check_vacant(path, overwrite=overwrite)
-        yield RunWriter(path, settings, Manifest(settings={}, spaces=spaces), rows)
+        with closing(
+            RunWriter(path, settings, Manifest(settings={}, spaces=spaces), rows)
+        ) as writer:
+            yield writer
 
 
 class RunWriter:
@@ -78,6 +81,7 @@ class RunWriter:
         rows: list[metrics.Row],
         replay: Replay | None = None,
     ) -> None:
+        dashboard.check(settings)
         self.path, self.settings, self.manifest = path, settings, manifest
         self.replay_saved_up_to = np.array(replay.newest if replay else 0, np.int64)
         manifest.format_version, manifest.settings = files.FORMAT_VERSION, as_dotted(settings)
@@ -88,6 +92,7 @@ class RunWriter:
             # Removed first, so that none can be left describing another manifest.
             (path / OUTCOME).unlink(missing_ok=True)
             (path / RESULT).unlink(missing_ok=True)
+            dashboard.remove_events(path)
             if not manifest.snapshots:
                 (path / CONFIG).unlink(missing_ok=True)
         _write_manifest(path, manifest)
@@ -96,10 +101,17 @@ class RunWriter:
         # Rows logged after the checkpoint are dropped here, and logged again as the run goes on.
         table = metrics.csv_header() + "".join(map(metrics.csv_line, rows))
         files.write_atomically(path / METRICS, table.encode())
+        self._dashboard = dashboard.Dashboard(path, rows) if settings.output.tensorboard else None
+
+    def close(self) -> None:
+        if self._dashboard:
+            self._dashboard.close()
 
     def log(self, row: metrics.Row) -> None:
         with files.writing(self.path / METRICS), (self.path / METRICS).open("ab") as file:
             file.write(metrics.csv_line(row).encode())
+        if self._dashboard:
+            self._dashboard.log(row)
 
     def commit(
         self,

@@ -1,5 +1,6 @@
 """`study`."""
 
+import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,6 +28,7 @@ from multiq.studies.stored import Study
 from multiq.studies.tasks import SCRATCH
 from multiq.training.api import named
 from multiq.training.equipment import Handed
+from multiq.training.progress import in_notebook
 
 PLACES: dict[str, type[Place]] = {"local": Local, "slurm": Slurm, "ray": Ray}
 
@@ -71,9 +73,15 @@ def study(
         return planned
     place.check(plan.recipes.values())
     with locked(folder):
-        result = conduct(plan, folder, place, quiet=quiet)
+        try:
+            result = conduct(plan, folder, place, quiet=quiet)
+        except KeyboardInterrupt:
+            if not in_notebook():
+                raise
+            result = Study(folder, plan.design)
     if not quiet:
         print(f"{result}\n\nThe study is in {folder}, with a row for each run in {RESULTS}.")
+        print(f"For its curves and plots: multiq report {shlex.quote(str(folder))}")
         if unused := len(set(candidate_folders(folder)) - plan.recipes.keys()):
             count = wording.counted(unused, "folder")
             print(f"It also holds {count} of runs with other settings or code, not compared here.")

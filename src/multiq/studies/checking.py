@@ -7,6 +7,7 @@ from multiq.config.schema import Settings
 from multiq.config.users_code import KEYWORDS
 from multiq.envs.episodes import Environment
 from multiq.envs.making import AnyEnvironment
+from multiq.runs import dashboard
 from multiq.training.equipment import Handed, make_levels
 from multiq.training.memory import Needs, memory_needs
 from multiq.training.seed_batch import can_batch
@@ -31,6 +32,7 @@ class Checker:
 
     def check(self, settings: Settings) -> tuple[Needs, bool]:
         """The memory that a run needs, and whether its seeds can be batched."""
+        dashboard.check(settings)
         handed, learning = handed_for(settings, self.objects), settings.learning
         environment = self._environment(settings, handed)
         actions = environment.spaces.action_count

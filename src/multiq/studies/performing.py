@@ -1,7 +1,6 @@
 """Training a task's runs from wherever they stand. Every place calls this, so all agree."""
 
 import hashlib
-import json
 import os
 import pickle
 import signal
@@ -28,6 +27,7 @@ from multiq.training.equipment import Equipment
 from multiq.training.interrupts import deferred_interrupts
 from multiq.training.kinds import fresh_result
 from multiq.training.loop import train_runs
+from multiq.training.results import read_result
 from multiq.training.run import Run
 
 # The last task's, for the next seed of the same settings.
@@ -124,7 +124,9 @@ def _ending(folder: Path) -> Iterator[None]:
 def _scores(equipment: Equipment, folder: Path) -> Outcome:
     stored = StoredRun(folder)
     last, metrics = stored.manifest.snapshot("last"), as_columns(stored.rows())
-    final = best = json.loads((folder / RESULT).read_bytes())["mean_score"]
+    result = read_result(folder)
+    assert result
+    final = best = result.mean_score
     if last is not stored.manifest.snapshot("best"):
         evaluator, policy = (
             equipment.evaluator(equipment.full_level),

@@ -30,6 +30,7 @@ HEADINGS = (
     "P(beats)",
     "Verdict",
 )
+ALIGNMENTS = "<>>>>><><"
 
 
 def counted(count: int, noun: str) -> str:
@@ -67,7 +68,7 @@ def listing(design: Design, records: Records) -> str:
 
 def summary(design: Design, records: Records, standings: list[Standing]) -> str:
     shown = [s for rank, s in enumerate(standings) if rank < MOST_ROWS or not s.baseline]
-    table = _table([HEADINGS, *map(cells, shown)], "<>>>>><><")
+    table = _table([HEADINGS, *map(cells, shown)], ALIGNMENTS)
     if hidden := len(standings) - len(shown):
         table.append(f"and {hidden:,} more in {COMPARISON}")
     parts = [
@@ -77,7 +78,7 @@ def summary(design: Design, records: Records, standings: list[Standing]) -> str:
         list(findings(standings)),
         list(losses(records)),
         _narrowing(design, records.compared, standings),
-        _winners(design, records.compared, shown),
+        winners(design, records.compared, shown),
     ]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
@@ -188,16 +189,16 @@ def _narrowing(design: Design, records: list[Record], standings: list[Standing])
     return _table([heading, *rows], "<" * len(heading)) if rows and len(counts) > 1 else []
 
 
-def _winners(design: Design, records: list[Record], shown: list[Standing]) -> list[str]:
+def winners(design: Design, records: list[Record], shown: list[Standing]) -> list[str]:
     if not design.tuning_seeds:
         return []
     names, several = {row.method for row in shown}, len(design.envs) > 1
-    winners = {
+    drawn = {
         f"  {r.method.name}{f' on {r.env}' * several}: {label(r.candidate.drawn)}": None
         for r in records
         if r.candidate and r.method.name in names
     }
-    return [_tuning_budget(design) + " The winners:" * bool(winners), *winners]
+    return [_tuning_budget(design) + " The winners:" * bool(drawn), *drawn]
 
 
 def _tuning_budget(design: Design) -> str:

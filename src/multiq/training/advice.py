@@ -29,6 +29,7 @@ def summary(agent: Agent, folder: Path | None) -> str:
         masked = ", mask=mask" if agent.spaces.mask_source else ""
         lines += [
             f"The run is in {folder}. To try next:",
+            f"  {_command('report', settings, folder)}",
             f"  {_command('evaluate', settings, folder, episodes=1000)}",
             f"  {_command('resume', settings, folder, steps=2 * settings.steps)}",
             f"  in Python: {_loading(settings, folder)}.act(observation{masked})",

@@ -22,10 +22,10 @@ from multiq.training.equipment import Equipment, Handed, same_environment
 from multiq.training.interrupts import deferred_interrupts
 from multiq.training.kinds import fresh_result, make_evaluator
 from multiq.training.loop import train_runs
-from multiq.training.progress import Display
+from multiq.training.progress import Display, in_notebook
 from multiq.training.results import Evaluation
-from multiq.training.run import Run
-from multiq.training.trained import Agent, load
+from multiq.training.run import Callback, Run
+from multiq.training.trained import Agent, as_agent
 
 
 def train(
@@ -40,6 +40,7 @@ def train(
     rule: Rule | None = None,
     loss: Loss | None = None,
     encoder: MakeEncoder | None = None,
+    callback: Callback | None = None,
     quiet: bool = False,
 ) -> Agent:
     """Train an agent, and return the best of the periodic evaluations.
@@ -47,19 +48,24 @@ def train(
     `source` is a preset, a TOML file, an environment's id, or an environment or a callable that
     makes one. `env` replaces the environment of a preset or file, and `rule`, `loss` and `encoder`
     are code of your own. `settings` takes dotted keys. Without `out`, nothing is written.
+    `callback` is given each row of the metrics, and stops the run by returning True.
     """
     handed = Handed(env, rule, loss, encoder)
     source, overrides, handed = named(source, settings, handed, seed=seed, steps=steps)
     resolved = resolve(source, overrides)
+    if callback is not None and not callable(callback):
+        raise UsageError("callback= takes a function, which is given each row of the metrics.")
+    if resolved.output.tensorboard and out is None:
+        raise UsageError("output.tensorboard writes to the run's folder. Give `out` too.")
     equipment = Equipment(resolved, handed, trust=True)
     if out is not None:
         check_vacant(user_path(out), overwrite=overwrite)
     with closing(Run(resolved, equipment)) as run:
         if out is None:
-            return _finish(run, quiet)
+            return _finish(run, callback, quiet)
         with new_run(user_path(out), resolved, equipment.spaces, [], overwrite=overwrite) as writer:
             run.writer = writer
-            return _finish(run, quiet)
+            return _finish(run, callback, quiet)
 
 
 def resume(
@@ -71,6 +77,7 @@ def resume(
     rule: Rule | None = None,
     loss: Loss | None = None,
     encoder: MakeEncoder | None = None,
+    callback: Callback | None = None,
     quiet: bool = False,
 ) -> Agent:
     """Go on from a run's last checkpoint. `steps` is a new total, and moves no schedule."""
@@ -91,7 +98,7 @@ def resume(
         handed = Handed(env, rule, loss, encoder)
         equipment = Equipment(settings, handed, trust=trust, spaces=manifest.spaces)
         with closing(Run(settings, equipment, stored)) as run:
-            return _finish(run, quiet)
+            return _finish(run, callback, quiet)
 
 
 def evaluate(
@@ -108,12 +115,7 @@ def evaluate(
 
     By default these are the episodes of the run's result. Another `seed` gives others.
     """
-    if not isinstance(agent, Agent):
-        agent = load(
-            agent, "best" if checkpoint is None else checkpoint, trust=trust, encoder=encoder
-        )
-    elif checkpoint is not None:
-        raise UsageError("An agent is one checkpoint. To choose another, give the run's folder.")
+    agent = as_agent(agent, checkpoint, trust=trust, encoder=encoder)
     settings = changed(agent.settings, _given(seed=seed, **{"evaluation.final_episodes": episodes}))
     handed = agent.env if env is None else env
     environment = same_environment(settings, agent.spaces, handed, trust or agent.trusted)
@@ -138,29 +140,39 @@ def named(
     return os.fspath(source), overrides, handed
 
 
-def _finish(run: Run, quiet: bool) -> Agent:
-    settings, equipment, folder = (
-        run.settings,
-        run.equipment,
-        run.writer.path if run.writer else None,
-    )
-    total = run.last_round * settings.env.copies
-    # A loop, because the program's own signal handler may choose to carry on.
-    while run.going:
-        with deferred_interrupts() as interrupts:
-            with Display(run.step, total, quiet=quiet) as display:
-                train_runs([run], interrupts, lambda run: display.show(run.step, run.shown_score))
-            if folder and interrupts and not run.divergence:
-                print(advice.after_interrupt(run.step, settings, folder), file=sys.stderr)
-
-    result, best = run.result(), (run.best_policy, run.best_step)
-    agent = Agent(
-        settings, equipment.spaces, *best, run.rows, env=equipment.handed.env, trusted=True
-    )
+def _finish(run: Run, callback: Callback | None, quiet: bool) -> Agent:
+    folder, run.callback = run.writer.path if run.writer else None, callback
+    total, interrupts = run.last_round * run.settings.env.copies, list[int]()
+    try:
+        # A loop, because the program's own signal handler may choose to carry on.
+        while run.going:
+            with deferred_interrupts() as interrupts:
+                with Display(run.step, total, quiet=quiet) as display:
+                    train_runs([run], interrupts, lambda r: display.show(r.step, r.shown_score))
+                if folder and interrupts and not run.divergence:
+                    print(advice.after_interrupt(run.step, run.settings, folder), file=sys.stderr)
+        result = run.result()
+    except KeyboardInterrupt:
+        # In a cell, an exception would lose an agent that is stored nowhere else.
+        if not in_notebook():
+            raise
+        agent = _agent(run)
+        print(
+            f"Interrupted. This is the best agent so far, from step {agent.step:,}.",
+            file=sys.stderr,
+        )
+        return agent
+    agent = _agent(run)
     agent.result = result
     if not quiet:
         print(advice.summary(agent, folder))
     return agent
+
+
+def _agent(run: Run) -> Agent:
+    kit, folder = run.equipment, run.writer.path if run.writer else None
+    origin: Any = {"env": kit.handed.env, "trusted": True, "encoder": kit.encoder, "folder": folder}
+    return Agent(run.settings, kit.spaces, *run.best(), run.rows, **origin)
 
 
 def _unedited_settings(stored: StoredRun) -> Settings:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from multiq.agent.compiling import compile_for, device, loops_in_python
 from multiq.agent.policy import Actor, Policy, epsilon_greedy
-from multiq.agent.randomness import Stream, as_keys, evaluation_bits, word_pairs
+from multiq.agent.randomness import Stream, as_keys, evaluation_bits, step_keys, word_pairs
 from multiq.config.schema import Settings
 from multiq.envs.episodes import Environment, Episode, select
 from multiq.envs.histories import as_history
@@ -74,9 +74,8 @@ class Evaluator:
     def _step(self, policy: Policy, words: Words, lanes: Lanes) -> Lanes:
         history = as_history(lanes.episodes.observation, lanes.episodes.earlier)
         values = self.actor.q_values(policy, history)
-        # Keys that differ give unrelated draws, so counting up from the first key is enough.
         counts = (lanes.episodes.length + 1).astype(jnp.uint32)
-        keys = as_keys(words + counts[:, None] * np.array([0, 1], np.uint32))
+        keys = step_keys(words, counts)
         actions, value = values.argmax(axis=1).astype(jnp.int32), values.max(axis=1)
         if epsilon := self.settings.evaluation.epsilon:
             bits = evaluation_bits(words, counts)

@@ -2,12 +2,14 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from multiq.errors import DivergenceError
+from multiq.errors import DivergenceError, UsageError, describe
+from multiq.runs.reading import RESULT
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,22 @@ class Evaluation:
 
     def __repr__(self) -> str:
         return f"<Evaluation: mean score {self}>"
+
+
+def read_result(run: Path) -> Evaluation | None:
+    """None if the run is not finished."""
+    try:
+        fields = json.loads((run / RESULT).read_bytes())
+        scores, returns, lengths = (
+            np.array(fields[n], float) for n in ("scores", "returns", "lengths")
+        )
+        # Format 1 did not measure overestimation.
+        means = (float(fields.get(name, "nan")) for name in ("predicted_q", "real_return"))
+        return Evaluation(scores, returns, lengths.astype(np.int64), *means)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise UsageError(f"Can't read {run / RESULT} ({describe(error)}). Restore it.") from None
 
 
 def from_episodes(columns: NDArray[np.float64]) -> Evaluation:

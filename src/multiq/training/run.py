@@ -5,6 +5,7 @@ None of those touches the learner or its random draws, so they can fall anywhere
 
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -29,6 +30,8 @@ from multiq.training.results import Evaluation
 # A periodic evaluation never cuts an episode before this.
 LEAST_PATIENCE = 1_000
 
+Callback = Callable[[dict[str, float]], object]
+
 
 class Run:
     def __init__(
@@ -45,6 +48,8 @@ class Run:
         self.shown_score = "no score yet"
         self.divergence: DivergenceError | None = None
         self.writer: RunWriter | None = None
+        self.callback: Callback | None = None
+        self._stopped = False
 
         scaling = first_scaling(
             settings.env.scaling, spaces, equipment.levels[-1].observation_space
@@ -61,6 +66,8 @@ class Run:
     def close(self) -> None:
         self.driver.close()
         self.equipment.close()
+        if self.writer:
+            self.writer.close()
 
     @property
     def step(self) -> int:
@@ -72,7 +79,7 @@ class Run:
 
     @property
     def going(self) -> bool:
-        return self.rounds < self.last_round and not self.divergence
+        return self.rounds < self.last_round and not (self.divergence or self._stopped)
 
     def start_clock(self) -> None:
         self._last_saved = time.perf_counter()
@@ -94,6 +101,23 @@ class Run:
             self._move_on()
         if self.rounds == next_row:
             self._log(self._evaluation, time.perf_counter() - self._clock_origin)
+            self._ask_callback()
+
+    def _ask_callback(self) -> None:
+        try:
+            answer = self.callback and self.callback(self.rows[-1]._asdict())
+        except Exception:
+            self.save_if_due(stopping=True)
+            raise
+        # Only a truth value counts: a function such as a file's `write` returns other things.
+        if isinstance(answer, bool | np.bool_) and answer:
+            self._stopped, self._evaluation = True, self._evaluation or self._evaluate()
+
+    def best(self) -> tuple[Policy, int]:
+        """With its step. Before any evaluation it is the latest, as `load` would give."""
+        if self.best_step:
+            return self.best_policy, self.best_step
+        return self._current_policy(), self.step
 
     def save_if_due(self, stopping: bool) -> None:
         overdue = time.perf_counter() - self._last_saved >= self.settings.output.checkpoint_seconds
@@ -134,7 +158,8 @@ class Run:
         return test.mean_score >= settings.curriculum.pass_score
 
     def _move_on(self) -> None:
-        self.close()
+        self.driver.close()
+        self.equipment.close()
         self.level += 1
         self.driver = self.equipment.driver(self.level, self.settings.seed)
         self.state = self.driver.take_over(self.state, self.rounds)

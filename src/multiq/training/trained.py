@@ -1,5 +1,6 @@
 """A trained agent, as users hold it."""
 
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -35,6 +36,8 @@ class Agent:
         *,
         env: Any = None,
         trusted: bool = False,
+        encoder: MakeEncoder | None = None,
+        folder: Path | None = None,
     ) -> None:
         self.settings, self.spaces, self.policy = settings, spaces, policy
         self.step = step
@@ -43,7 +46,9 @@ class Agent:
         """The run's `metrics.csv`, as a NumPy array for each column."""
         self.result: Evaluation | None = None
         """From `train` and `resume`: how it did on fresh episodes."""
-        self.env, self.trusted = env, trusted
+        self.folder = folder and folder.absolute()
+        """Its run's, if that is stored."""
+        self.env, self.trusted, self.encoder = env, trusted, encoder
 
         # Flattened once, since a call's cost grows with the tree that it is passed.
         leaves, structure = jax.tree.flatten(policy)
@@ -148,4 +153,16 @@ def load(
                 raise
         else:
             spaces = run.manifest.spaces
-            return Agent(run.settings, spaces, policy, snapshot.step, rows, env=env, trusted=trust)
+            origin: Any = {"env": env, "trusted": trust, "encoder": encoder, "folder": run.path}
+            return Agent(run.settings, spaces, policy, snapshot.step, rows, **origin)
+
+
+def as_agent(
+    agent: Agent | Folder, checkpoint: Which | None, *, trust: bool, encoder: MakeEncoder | None
+) -> Agent:
+    if not isinstance(agent, Agent):
+        which = "best" if checkpoint is None else checkpoint
+        return load(agent, which, trust=trust, encoder=encoder)
+    if checkpoint is not None:
+        raise UsageError("An agent is one checkpoint. To choose another, give the run's folder.")
+    return agent

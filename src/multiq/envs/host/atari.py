@@ -81,6 +81,7 @@ class Atari(HostEnvironment):
         # The learner keeps its own cores. The results are the same for any number.
         self.threads = settings.env.workers or max(_cores() - settings.threads, 1)
         emulators = Emulators(options, np.zeros(0, np.int32), 1, 1).env
+        self.action_names = [action.name for action in emulators.ale.get_action_set()]
         shape = emulators.single_observation_space.shape[1:]
         self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
         spaces = describe_spaces(self.observation_space, emulators.single_action_space)
@@ -95,6 +96,11 @@ class Atari(HostEnvironment):
             return make(copies, min(self.threads, copies))
         # A vector environment steps all its copies or none.
         return Together([make(1, 1) for _ in range(copies)])
+
+    def open_screen(self) -> Group:
+        """The vector environment can't render, but a twin with its seed and actions can see it."""
+        whole = {"img_height": 210, "img_width": 160, "grayscale": False}
+        return Emulators(self.options | whole, self.spaces.kept_actions, 1, 1)
 
 
 class Emulators:

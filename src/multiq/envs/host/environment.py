@@ -28,7 +28,7 @@ class HostEnvironment(ABC):
 
 
 class PythonEnvironment(HostEnvironment):
-    def __init__(self, settings: Settings, handed: Any, make: Callable[[], Env], env: Env) -> None:
+    def __init__(self, settings: Settings, handed: Any, make: Callable[..., Env], env: Env) -> None:
         """`env` is the first that `make` made. It is looked at, and closed."""
         self.make, self.workers = make, settings.env.workers
         with closing(env):

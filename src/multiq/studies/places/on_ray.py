@@ -11,12 +11,12 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import multiq
 from multiq.errors import UsageError, describe
 from multiq.runs.reading import METRICS
 from multiq.studies.outcomes import record_loss
@@ -175,7 +175,5 @@ class Ray(Place):
                     f"Ray's workers on {name} can't see {needed[hidden[0]]}. Put it on a file "
                     "system that every node has at the same path."
                 )
-            if multiq.__version__ not in versions:
-                raise UsageError(
-                    f"Ray's workers on {name} lack multiq {multiq.__version__}. Install it."
-                )
+            if (ours := version("multiq")) not in versions:
+                raise UsageError(f"Ray's workers on {name} lack multiq {ours}. Install it.")

@@ -1,0 +1,1 @@
+"""Pictures of what an agent learned: Q-maps, Grad-CAM and videos."""
