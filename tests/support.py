@@ -112,6 +112,15 @@ def whole_passes(program, sizes):
     ]
 
 
+def aliased_operands(program):
+    """The operations that are given both an array and the same array behind a barrier."""
+    text = program.as_text()
+    behind = dict(re.findall(r"(%[\w.-]+) = \S+ opt-barrier\((%[\w.-]+)\)", text))
+    calls = re.findall(r"(%[\w.-]+) = \S+ fusion\((.*?)\), kind", text)
+    operands = {name: set(re.findall(r"%[\w.-]+", given)) for name, given in calls}
+    return [name for name, own in operands.items() if any(behind.get(o) in own for o in own)]
+
+
 def stored_replay(folder):
     run = StoredRun(folder)
     first, rows = run.arrays(run.manifest.replay[0].file), run.settings.replay.capacity

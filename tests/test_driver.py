@@ -5,10 +5,12 @@ import pytest
 from cartpole import CartPole
 from gyms import Spot
 from support import (
+    EVERYTHING,
     SHORT,
     Countdown,
     Masked,
     Tabular,
+    aliased_operands,
     assert_same_arrays,
     compiled_block,
     start,
@@ -120,3 +122,18 @@ def test_a_debt_longer_than_a_block_is_paid_as_one_that_fits():
     small, pieces = start("flappy", settings)
     small.blocks.rounds, small.blocks.updates = 3, 7
     assert_same_arrays(small.advance(pieces, 0, 400), driver.advance(whole, 0, 400))
+
+
+@pytest.mark.usefixtures("quick_compiling")
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"network.hidden": [8, 8], "learning.rule": "clipped", "learning.members": 2},
+        {"network.history": 3, "network.recurrence": "gru", "replay.sampling": "proportional"},
+        {"network.history": 3, "network.recurrence": "lstm", "learning.frames": "every"},
+        pytest.param(EVERYTHING, marks=pytest.mark.long),
+    ],
+)
+def test_no_operation_is_given_an_array_and_its_alias_behind_a_barrier(changes):
+    wide = {"learning.batch_size": 128, "env.copies": 32}
+    assert aliased_operands(compiled_block(*start("flappy", SHORT | wide | changes))) == []

@@ -103,7 +103,7 @@ def test_every_encoder_with_and_without_a_recurrence(encoder, recurrence):
     attender, history = Attender(subject, -1), list(play(subject, 0, 6))[-1].history
     assert not np.array_equal(history[0][0], history[0][2])
     cams = [attender(history, action).cam for action in range(5)]
-    twin = jax.jit(lambda action: naive(agent, history, action))
+    twin = jax.jit(lambda action: naive(agent, jax.device_put(history), action))
     for action, cam in enumerate(cams):
         own = ":" in encoder
         maps, slopes = (

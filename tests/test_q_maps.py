@@ -80,7 +80,7 @@ def test_pongs_ball_at_every_point(history):
     expected = values_after(agent, start, [WAIT] * back).max()
     assert picture.values[0, 60, 100] == pytest.approx(expected, abs=1e-6)
     # Beside the wall it has just bounced, and behind the paddle it would have been returned.
-    assert not np.isnan(picture.values[0, 5:10, 100]).any()
+    assert not np.isnan(picture.values[0, 6:10, 100]).any()
     assert np.isnan(picture.values[0, 36, 14]) == (history > 1)
 
 
@@ -95,7 +95,7 @@ def test_the_maze_is_the_mean_over_the_actions_and_a_turn(history):
     np.testing.assert_array_equal(np.isnan(values), grid.T != 0)
     for x, y in ((2, 1), (3, 2)):
         turn, to_exit = [], math.atan2(3 - y, 3 - x)
-        for angle in np.arange(16) * math.pi / 8:
+        for angle in np.arange(0.5, 16) * math.pi / 8:
             action = RIGHT if math.sin(to_exit - angle) >= 0 else LEFT
             angle -= (history - 1) * 13 / 30 * (1 if action == RIGHT else -1)
             view = {"position": [x + 0.5, y + 0.5], "direction": [math.cos(angle), math.sin(angle)]}

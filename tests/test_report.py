@@ -107,7 +107,8 @@ def test_a_studys_report_plots_its_own_numbers():
     )
     np.testing.assert_array_equal(figures["seeds-2"].axes[0].lines[2].get_xdata(), own)
     shares = figures["profile"].axes[0].lines[0].get_ydata()
-    assert (shares[0], shares[-1], len(set(shares))) == (1, 0, 13)
+    assert (shares[0], shares[-1], set(np.round(12 * shares, 6) % 1)) == (1, 0, {0})
+    assert (np.diff(shares) <= 0).all()
     assert figures["variance-by-seeds"].axes[0].lines[0].get_ydata()[-1] == best.variance
 
     effect, by_value = (

@@ -91,6 +91,8 @@ def test_a_stored_study_of_format_1_opens_whole():
         ]
         assert cells[0] == cells[1]
     assert multiq.load(study.run("base", 0)).step > 0
+    # A new setting must stay out of the digests while it is at its default.
+    assert multiq.study("old/study.toml", out="old", dry_run=True).finished
 
 
 CELL = """

@@ -9,7 +9,8 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
 
@@ -54,6 +55,14 @@ class Helper:
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
+
+
+@contextlib.contextmanager
+def starting_programs() -> Iterator[None]:
+    """JAX warns of any fork, even of one that goes straight on to start another program."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"os\.fork\(\) was called")
+        yield
 
 
 def pipes_to_parent() -> tuple[IO[bytes], IO[bytes]]:

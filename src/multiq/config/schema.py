@@ -305,7 +305,8 @@ class Settings(Section):
         if levels := len(self.curriculum.options_by_level()):
             shares = 2 * levels if self.curriculum.pass_score is None else 50
             defaults["curriculum", "interval"] = math.ceil(self.steps / shares)
-        tree = self.model_dump()
+        sections: dict[str, Any] = {}
         for (section, name), default in defaults.items():
-            tree[section][name] = tree[section][name] or default
-        return Settings.model_validate(tree)
+            if getattr(getattr(self, section), name) is None:
+                sections[section] = getattr(self, section).model_copy(update={name: default})
+        return self.model_copy(update=sections)

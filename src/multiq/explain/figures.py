@@ -17,6 +17,7 @@ from PIL import Image
 
 from multiq.config.sources import user_path
 from multiq.errors import UsageError
+from multiq.processes import starting_programs
 from multiq.runs.files import write_atomically, writing
 from multiq.runs.reading import Folder
 
@@ -97,7 +98,8 @@ def _as_mp4(frames: Iterable[Image.Image], per_second: float) -> bytes:
                     str(path), frame.size, fps=per_second, quality=8, macro_block_size=2,
                     ffmpeg_log_level="error",
                 )  # fmt: skip
-                writer.send(None)
+                with starting_programs():
+                    writer.send(None)
             writer.send(frame.tobytes())
         assert writer
         writer.close()

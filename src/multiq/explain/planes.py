@@ -47,15 +47,15 @@ def game_plane(subject: Subject, seed: int | None, state: Mapping[str, Any]) -> 
     environment, network = subject.environment, subject.settings.network
     assert isinstance(environment, Environment)
     seed = subject.settings.seed if seed is None else check_count("seed", seed, 0, MAX_SEED)
-    words = word_pairs(seed, Stream.RESULT, 0, 1)[0]
-    scene = SCENES[type(subject.rules)](subject.rules, as_keys(jnp.asarray(words)), state)
+    key = as_keys(jnp.asarray(word_pairs(seed, Stream.RESULT, 0, 1)[0]))
+    scene = SCENES[type(subject.rules)](subject.rules, key, state)
     steps = network.frames - 1 + network.previous_step
     # An action that the agent lacks becomes its first, and the point may then not be reached.
     numbers = np.zeros(subject.spaces.own_action_count, np.int32)
     numbers[subject.spaces.kept_actions] = range(subject.spaces.action_count)
 
     def step(episode: Episode, action: Array) -> tuple[Episode, Array]:
-        episode, outcome = environment.step(episode, jnp.asarray(numbers)[action], as_keys(words))
+        episode, outcome = environment.step(episode, jnp.asarray(numbers)[action], key)
         return episode, outcome.ended
 
     def reach(point: Point) -> tuple[Episode, Array]:

@@ -128,7 +128,7 @@ def _outlines(picture: NDArray[np.uint8]) -> NDArray[np.uint8]:
     changes = (
         np.abs(np.diff(light, axis=a, prepend=light.take([0], a))).sum(axis=2) for a in (0, 1)
     )
-    edges = np.maximum(*changes) > 110
+    edges = np.maximum(*changes) > 195
     return (edges[..., None] * np.array([255, 255, 255, 230])).astype(np.uint8)
 
 

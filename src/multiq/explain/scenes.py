@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float
 from numpy.typing import NDArray
 
 from multiq.errors import UsageError, did_you_mean
-from multiq.games import flappy, flappy_art, maze, maze_art, pong, pong_art
+from multiq.games import flappy, flappy_art, maze, maze_view, pong, pong_art
 from multiq.games.gymnasium_env import checked_like
 from multiq.games.maze_layout import FLOOR
 
@@ -136,13 +136,19 @@ class MazeScene(Scene):
     """As in the survey: the mean over all actions and a full turn at each cell's centre."""
 
     subject, views, mean_of_actions = "player", HEADINGS, True
+    # Floor, wall and exit. Pale walls can't be taken for low values.
+    CELL_COLOURS = np.array([(255, 255, 255), (222, 222, 222), maze_view.EXIT_COLOUR], np.uint8)
 
     def defaults(self) -> dict[str, NDArray[Any]]:
         self.size = self.first.grid.shape
         return {"grid": self.first.grid}
 
     def before(self, point: Point, steps: int) -> tuple[maze.State, Array]:
-        grid, position, angle = self.fields["grid"], point[:2], point[2] * 2 * math.pi / HEADINGS
+        grid, position, angle = (
+            self.fields["grid"],
+            point[:2],
+            (point[2] + 0.5) * math.tau / HEADINGS,
+        )
         # It has been turning towards the exit, since facing that from close by ends the episode.
         across, down = maze.to_exit(jnp.asarray(grid), position)
         rightward = jnp.cos(angle) * down >= jnp.sin(angle) * across
@@ -158,7 +164,7 @@ class MazeScene(Scene):
 
     def backdrop(self) -> NDArray[np.uint8]:
         state = self.game.completed(self.first._replace(**self.fields), self.fields)
-        return maze_art.CELL_COLOURS[state.grid.T]
+        return self.CELL_COLOURS[state.grid.T]
 
 
 SCENES: dict[type, type[Scene]] = {

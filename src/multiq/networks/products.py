@@ -86,7 +86,8 @@ def row_means(matrix: Float[Array, "rows columns"]) -> Float[Array, "rows 1"]:
 def linear(
     x: Float[Array, "batch inputs"], weight: Float[Any, "inputs outputs"]
 ) -> Float[Array, "batch outputs"]:
-    return times(x, weight)
+    # Not `times`: a recurrence also uses `x` itself, which `once` forbids.
+    return x @ weight
 
 
 linear.defvjp(

@@ -16,6 +16,9 @@ def always_once(array: Array) -> Array:
 
     Only for loops that also scatter. JAX 0.10 makes other loops of under 1 kB one kernel, in which
     it can't compile this.
+
+    Never combine the result with the original. They share memory, and XLA may write over the
+    original while it still reads the result. A test looks for this in compiled programs.
     """
     return jax.lax.optimization_barrier(array)
 

@@ -29,6 +29,7 @@ class Checker:
         self._environments: dict[str, AnyEnvironment] = {}
         self._methods: set[str] = set()
         self._encoders: dict[str, Any] = {}
+        self._needs: dict[object, Needs] = {}
 
     def check(self, settings: Settings) -> tuple[Needs, bool]:
         """The memory that a run needs, and whether its seeds can be batched."""
@@ -42,8 +43,14 @@ class Checker:
             self._methods.add(key)
         if (name := settings.network.encoder) not in self._encoders:
             self._encoders[name] = find_encoder(settings.network, handed.encoder, trust=True)
-        needs = memory_needs(settings, environment.spaces, self._encoders[name])
-        return needs, isinstance(environment, Environment) and can_batch(settings)
+        learned = learning.members, learning.batch_size, learning.boost, settings.env.copies
+        sizes = settings.network.model_dump_json(), settings.replay, learned, settings.env.lag
+        if (environment, sizes) not in self._needs:
+            needs = memory_needs(settings, environment.spaces, self._encoders[name])
+            self._needs[environment, sizes] = needs
+        return self._needs[environment, sizes], isinstance(environment, Environment) and can_batch(
+            settings
+        )
 
     def _environment(self, settings: Settings, handed: Handed) -> AnyEnvironment:
         # All that making an environment can refuse.

@@ -204,7 +204,7 @@ def winners(design: Design, records: list[Record], shown: list[Standing]) -> lis
 def _tuning_budget(design: Design) -> str:
     trials = len(next(iter(design.methods[0].candidates.values())))
     seeds = counted(len(design.tuning_seeds), "seed")
-    return f"Each method is tuned in {counted(trials, 'trial')}, on {seeds} that are not compared."
+    return f"Each method is tuned in {counted(trials, 'trial')}, on {seeds} of tuning's own."
 
 
 def _interval(middle: float, low: float, high: float) -> str:

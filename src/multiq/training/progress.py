@@ -56,7 +56,8 @@ class Display:
         now = time.perf_counter()
         # Timed from the first step that is reported, so compiling doesn't count against the speed.
         if self._origin is None and step > self._first:
-            self._origin, self._last_shown = (now, step), now - SECONDS_BETWEEN_LINES + 1
+            self._origin = now, step
+            self._last_shown = max(self._last_shown, now - SECONDS_BETWEEN_LINES + 1)
         began, first_step = self._origin or (now, step)
         pause = SECONDS_BETWEEN_BARS if self._live or self._in_cell else SECONDS_BETWEEN_LINES
         if step < self._total and now - self._last_shown < pause:

@@ -6,7 +6,6 @@ import signal
 import site
 import sys
 import tempfile
-import warnings
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,6 +17,7 @@ from typing import Any
 from unittest import mock
 
 from multiq.errors import UsageError, describe
+from multiq.processes import starting_programs
 from multiq.runs.reading import METRICS
 from multiq.studies.outcomes import record_loss
 from multiq.studies.performing import perform
@@ -51,9 +51,7 @@ def local_cluster() -> Iterator[Any]:
         stack.callback(ray.shutdown)
         own_home = {"env_vars": {"HOME": str(Path.home())}}
         elsewhere = mock.patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase())
-        with elsewhere, warnings.catch_warnings():
-            # JAX warns of any fork, and these go straight on to start other programs.
-            warnings.filterwarnings("ignore", r"os\.fork\(\) was called")
+        with elsewhere, starting_programs():
             context = ray.init(
                 "local",
                 include_dashboard=False,
