@@ -17,5 +17,6 @@ for source in wheels/multiq-*.whl "git+file://$checkout"; do
 import multiq
 assert 'site-packages' in multiq.__file__, multiq.__file__
 assert multiq.evaluate('run').mean_score > 5, 'it ran, but did not learn'"
+  venv/bin/multiq report run
   venv/bin/pip uninstall --quiet --yes multiq
 done

@@ -111,6 +111,8 @@ def test_the_page_on_adding_a_game_catches_every_fruit(monkeypatch):
     script = run_page(ROOT / "docs/adding-a-game.md", monkeypatch)
     assert script.agent.result.mean_score == 1
     assert script.picture[130, 90].tolist() == [230, 40, 40]
+    script.agent.save("caught")
+    assert next(multiq.video("caught", trust=True).images()).height >= 320
     assert script.env.step(1)[1:] == (1, True, False, {"score": 1})
 
 
@@ -128,6 +130,25 @@ def test_the_page_on_methods_trains_with_a_rule_of_its_own(monkeypatch):
     assert script.agent.metrics["loss"][-1] > 0
     at = types.SimpleNamespace(target=jnp.array([0, jnp.log(3.0), -jnp.inf]))
     assert float(runpy.run_path("mine.py")["soft"](at)) == pytest.approx(math.log(2))
+
+
+@pytest.mark.long
+def test_the_pages_on_studies_run(monkeypatch, cli):
+    script = run_page(ROOT / "docs/studies.md", monkeypatch)
+    assert script.study.results["status"].tolist() == 10 * ["finished"]
+    assert cli("study", "tuned.toml", "--dry-run")[1].endswith("350 of 350 runs to do.\n")
+    run_page(ROOT / "docs/clusters.md", monkeypatch)
+    assert cli("study", "big.toml", "--on", "slurm", "--dry-run")[0] == 0
+
+
+@pytest.mark.long
+def test_the_pages_on_seeing_and_reports_run(monkeypatch):
+    values = run_page(ROOT / "docs/seeing.md", monkeypatch).picture.values[0]
+    # The corridor to the gap, against the pipe above it and below it.
+    assert values[190, 96] > max(values[60, 96], values[340, 96]) + 2
+    script = run_page(ROOT / "docs/reports.md", monkeypatch)
+    assert Path("paper/learning-curve.svg").exists()
+    assert script.stopped.step < script.stopped.settings.steps
 
 
 def test_the_page_on_the_buffer_runs(monkeypatch):

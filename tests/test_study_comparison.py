@@ -54,7 +54,7 @@ def test_the_figures_and_the_words():
     assert (up["beats_baseline"], up["p_value"]) == (1, pytest.approx(2 * 2 / 252))
     assert near["beats_baseline"] == pytest.approx((1.5 + 2.5 + 3.5 + 4 + 5) / 25)
     assert "up is better than base (p = 0.016)." in str(study)
-    assert f"can't tell near from base. About {near['seeds_needed']:.0f} in all" in str(study)
+    assert f"can't tell near from base. About {near['seeds_needed']:.0f} seeds" in str(study)
 
     narrowing = study.narrowing("base")
     assert narrowing["seeds"].tolist() == [2, 3, 4, 5]

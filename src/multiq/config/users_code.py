@@ -14,6 +14,8 @@ GYMNAX = "gymnax:"
 ATARI_ID = re.compile(r"(ale_py:)?(ALE/\w+-v\d+|\w+NoFrameskip-v\d+)")
 # Marks the name of something that was handed over, and that no import would find again.
 OBJECT = "object:"
+# Keeps a file of the user's from taking the place of a module with its name.
+USER_PREFIX = "multiq_user_"
 # The settings that can name code, and the keyword that hands each over in Python.
 KEYWORDS = {
     "env.id": "env",
@@ -72,7 +74,7 @@ def find_in(module: ModuleType, reference: str) -> Any:
 
 
 def _import_file(path: Path) -> ModuleType:
-    spec = spec_from_file_location(f"multiq_user_{path.stem}", path)
+    spec = spec_from_file_location(USER_PREFIX + path.stem, path)
     if not (path.is_file() and spec and spec.loader):
         raise UsageError(f"There is no file {path}. Check the path.")
     module = sys.modules[spec.name] = module_from_spec(spec)

@@ -23,6 +23,7 @@ from multiq.games.maze_layout import FLOOR
 Point = Float[Array, "3"]
 """x and y in the game's units, and the number of a view."""
 HEADINGS = 16
+UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 
 class Scene(ABC):
@@ -37,7 +38,9 @@ class Scene(ABC):
     mean_of_actions = False
 
     def __init__(self, game: Any, key: Array, given: Mapping[str, Any]) -> None:
-        self.game, self.first = game, jax.device_get(jax.jit(game.reset)(key)[0])
+        # It runs once, so optimising it would take longer than it saves.
+        draw = jax.jit(lambda key: game.reset(key)[0], compiler_options=UNOPTIMISED)
+        self.game, self.first = game, jax.device_get(draw(key))
         fields = self.defaults()
         for name, value in given.items():
             if name not in fields:
@@ -139,8 +142,12 @@ class MazeScene(Scene):
     # Floor, wall and exit. Pale walls can't be taken for low values.
     CELL_COLOURS = np.array([(255, 255, 255), (222, 222, 222), maze_view.EXIT_COLOUR], np.uint8)
 
-    def defaults(self) -> dict[str, NDArray[Any]]:
+    def __init__(self, game: Any, key: Array, given: Mapping[str, Any]) -> None:
+        super().__init__(game, key, given)
         self.size = self.first.grid.shape
+        maze.check_grid(self.fields["grid"])
+
+    def defaults(self) -> dict[str, NDArray[Any]]:
         return {"grid": self.first.grid}
 
     def before(self, point: Point, steps: int) -> tuple[maze.State, Array]:
@@ -163,8 +170,7 @@ class MazeScene(Scene):
         return (jnp.asarray(state.grid)[x, y] == FLOOR) & (state.position == point[:2]).all()
 
     def backdrop(self) -> NDArray[np.uint8]:
-        state = self.game.completed(self.first._replace(**self.fields), self.fields)
-        return self.CELL_COLOURS[state.grid.T]
+        return self.CELL_COLOURS[self.fields["grid"].T]
 
 
 SCENES: dict[type, type[Scene]] = {

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import gymnasium
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from multiq.config.users_code import USER_PREFIX
 from multiq.errors import UsageError
 
 State = TypeVar("State")
@@ -41,7 +42,8 @@ class Game(ABC, Generic[State]):
     def score(self, state: State) -> Array: ...
 
     def art_module(self) -> str:
-        return f"{type(self).__module__}_art"
+        # A file that the settings name is imported under another name.
+        return f"{type(self).__module__.removeprefix(USER_PREFIX)}_art"
 
     def render(self, state: State) -> Any:
         return import_module(self.art_module()).draw(state)

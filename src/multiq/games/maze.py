@@ -84,9 +84,8 @@ class RaycastMaze(Game[State]):
         return state.score
 
     def completed(self, state: State, given: Container[str]) -> State:
-        grid, position = np.asarray(state.grid), np.asarray(state.position)
-        if grid.max() > EXIT or np.count_nonzero(grid == EXIT) != 1:
-            raise UsageError("The grid holds 0 for floor, 1 for wall, and one 2 for the exit.")
+        check_grid(np.asarray(state.grid))
+        position = np.asarray(state.position)
         if position.min() < 0 or position.max() >= self.side:
             raise UsageError(f"The position is outside the grid, which spans 0 to {self.side}.")
         if "direction" not in given:
@@ -94,6 +93,11 @@ class RaycastMaze(Game[State]):
         if "plane" not in given:
             state = state._replace(plane=plane_of(state.direction))
         return state._replace(visits=_here(state.grid, state.position).astype(jnp.float32))
+
+
+def check_grid(grid: np.ndarray) -> None:
+    if grid.max() > EXIT or np.count_nonzero(grid == EXIT) != 1:
+        raise UsageError("The grid holds 0 for floor, 1 for wall, and one 2 for the exit.")
 
 
 def _first_direction(grid: Grid, position: Vector) -> Vector:

@@ -1,5 +1,6 @@
 """The contents of a run's report."""
 
+import io
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from multiq.config import catalogue
 from multiq.config.schema import Settings
@@ -28,6 +30,8 @@ from multiq.training.results import Evaluation, read_result
 from multiq.training.trained import Agent
 
 CHECKPOINTS, FILM_STEPS = 5, 150
+# In pixels. The text of a wider one would shrink too far beside another picture.
+NARROW_FILM = 600
 
 
 def run_contents(run: Agent | Path, **code: Any) -> Contents:
@@ -117,7 +121,8 @@ def _q_maps(subject: Subject) -> Iterator[Exhibit]:
 
 def _video(subject: Subject) -> Iterator[Exhibit]:
     caption = f"Up to {FILM_STEPS} steps of play."
-    yield Exhibit("video", caption, Video(subject, None, FILM_STEPS, 30).as_gif())
+    gif = Video(subject, None, FILM_STEPS, 30).as_gif()
+    yield Exhibit("video", caption, gif, wide=Image.open(io.BytesIO(gif)).width > NARROW_FILM)
 
 
 def _grad_cam(subject: Subject) -> Iterator[Exhibit]:

@@ -26,7 +26,7 @@ def learning_curve(metrics: Arrays) -> Figure:
     figure, panel = one_panel("steps", "score")
     _line(panel, metrics, "episode_score", "training episodes", color="C6", linewidth=1)
     _line(panel, metrics, "evaluation_score", "periodic evaluations", color="C0", marker="o")
-    panel.legend()
+    figure.legend(loc="outside upper center", ncols=2)
     return figure
 
 
@@ -43,7 +43,7 @@ def predicted_against_real(metrics: Arrays) -> Figure:
     figure, panel = one_panel("steps", "discounted return")
     _line(panel, metrics, "predicted_q", "predicted", marker="o")
     _line(panel, metrics, "real_return", "real", marker="s")
-    panel.legend()
+    figure.legend(loc="outside upper center", ncols=2)
     return figure
 
 

@@ -134,8 +134,8 @@ def findings(standings: list[Standing]) -> Iterator[str]:
 def _open_question(row: Standing) -> str:
     text = f"The seeds can't tell {row.method} from {row.baseline}."
     if math.isfinite(row.seeds_needed):
-        return f"{text} About {row.seeds_needed:.0f} in all would, if the gap so far is real."
-    return text + f" The gap is too small for {MOST_SEEDS_ADVISED:,}." * (row.seeds_needed > 0)
+        return f"{text} About {row.seeds_needed:.0f} seeds would, if the gap so far is real."
+    return text + f" The gap is too small even for {MOST_SEEDS_ADVISED:,}." * (row.seeds_needed > 0)
 
 
 def losses(records: Records) -> Iterator[str]:
