@@ -12,8 +12,11 @@ def _shared_compilations(tmp_path_factory):
     """Many tests, and the processes they start, compile the same few programs."""
     import jax
 
+    # Each of xdist's workers has a folder inside the session's.
+    session = tmp_path_factory.getbasetemp()
+    session = session.parent if "PYTEST_XDIST_WORKER" in os.environ else session
     options = {
-        "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
+        "jax_compilation_cache_dir": str(session / "compiled"),
         "jax_persistent_cache_min_compile_time_secs": 0.2,
     }
     if jax.default_backend() != "cpu":

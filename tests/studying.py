@@ -19,7 +19,7 @@ from multiq.studies.watching import last_step
 
 WALK = dotted(TINY) | {"env.id": "support:Walk"}
 # Some seconds for each run, so that there is time to stop one.
-SLOW = WALK | {"steps": 1_500_000, "evaluation.interval": 100_000, "learning.learning_rate": 1e-3}
+SLOW = WALK | {"steps": 700_000, "evaluation.interval": 50_000, "learning.learning_rate": 1e-3}
 
 
 def write_study(study=None, base=WALK, name="s.toml"):
@@ -79,10 +79,10 @@ def until(condition, seconds=180):
     return found
 
 
-def under_way(folder="studies/s", step=150_000):
+def under_way(folder="studies/s", step=60_000):
     """Waits for a run that is past a checkpoint, and far from its end."""
     runs = lambda: Path(folder).glob("*/seed-*")  # noqa: E731
-    return until(lambda: next((run for run in runs() if step < last_step(run) < 800_000), None))
+    return until(lambda: next((run for run in runs() if step < last_step(run) < 400_000), None))
 
 
 def holder(run):

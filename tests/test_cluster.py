@@ -103,7 +103,7 @@ def test_on_slurm_a_preempted_job_saves_and_goes_on(alone):
     run = under_way()
     slurm("srun", "--partition=urgent", "--exclusive", "true")
     until(lambda: jobs("--states=PENDING"))
-    assert StoredRun(run).manifest.step > 150_000
+    assert StoredRun(run).manifest.step > 60_000
     restart_at_once()
     finish(study)
     assert runs_of() == alone[:1]

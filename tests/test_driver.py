@@ -124,6 +124,7 @@ def test_a_debt_longer_than_a_block_is_paid_as_one_that_fits():
     assert_same_arrays(small.advance(pieces, 0, 400), driver.advance(whole, 0, 400))
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("quick_compiling")
 @pytest.mark.parametrize(
     "changes",
@@ -131,7 +132,7 @@ def test_a_debt_longer_than_a_block_is_paid_as_one_that_fits():
         {"network.hidden": [8, 8], "learning.rule": "clipped", "learning.members": 2},
         {"network.history": 3, "network.recurrence": "gru", "replay.sampling": "proportional"},
         {"network.history": 3, "network.recurrence": "lstm", "learning.frames": "every"},
-        pytest.param(EVERYTHING, marks=pytest.mark.long),
+        EVERYTHING,
     ],
 )
 def test_no_operation_is_given_an_array_and_its_alias_behind_a_barrier(changes):

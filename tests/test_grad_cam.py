@@ -94,6 +94,7 @@ def naive(agent, history, action):
     return features[-1], jax.grad(rest)(features)[-1]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("recurrence", ["none", "gru"])
 @pytest.mark.parametrize("encoder", ["patches", "strips", "nature", "test_grad_cam:Own"])
 def test_every_encoder_with_and_without_a_recurrence(encoder, recurrence):
@@ -147,6 +148,7 @@ def test_the_frame_is_the_right_way_up_in_any_layout(layout):
     assert rows.max() < 12
 
 
+@pytest.mark.long
 def test_the_command_on_the_maze_shows_the_games_own_frames(cli):
     untrained("maze").save("run")
     assert cli("gradcam", "run", "--steps", 9, "--frames", 3, "--layer", 0)[:2] == (

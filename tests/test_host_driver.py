@@ -227,8 +227,9 @@ def stored_steps(folder, copies, slots):
     ("rounds", "limit", "seen", "kinds"),
     [
         (2, 9, [0, 1, 2, 0, 1], [CONTINUED, CONTINUED, NO_STEP, CONTINUED, CONTINUED]),
-        (3, 9, [0, 1, 2, 0, 1], [CONTINUED, CONTINUED, TERMINATED, CONTINUED, CONTINUED]),
-        (2, 2, [0, 1, 2, 0, 1], [CONTINUED, CONTINUED, NO_STEP, CONTINUED, CONTINUED]),
+        # The next episode had begun, so it is the one that is cut, before its first step.
+        (3, 9, [0, 1, 2, 0, 0], [CONTINUED, CONTINUED, TERMINATED, NO_STEP, CONTINUED]),
+        (2, 2, [0, 1, 2, 0, 0], [CONTINUED, CONTINUED, NO_STEP, NO_STEP, CONTINUED]),
     ],
     ids=["in an episode", "after an ending", "after a cut"],
 )

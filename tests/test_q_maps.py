@@ -40,7 +40,7 @@ def bird(column, row, pipes, gaps, velocity=0, back=0):
     return state | {"flap_pending": False}
 
 
-@pytest.mark.parametrize("observation", ["numbers", "pixels"])
+@pytest.mark.parametrize("observation", ["numbers", pytest.param("pixels", marks=pytest.mark.long)])
 def test_flappy_bird_at_every_pixel(observation):
     agent = untrained(
         "flappy", {"env.options.observation": observation, "network.patch_widths": [2, 2]}
@@ -161,6 +161,7 @@ def test_an_illegal_action_is_never_the_best():
     assert np.nanmax(multiq.qmap(agent, show="action").values) < 2
 
 
+@pytest.mark.long
 def test_the_command_draws_a_map_a_row_and_an_animation(cli):
     multiq.train("flappy", settings=SHORT, out="run", quiet=True)
     assert cli("qmap", "run", "--colours", "survey", "--state", "velocity=2")[:2] == (

@@ -65,6 +65,7 @@ def test_without_trust_a_report_imports_nothing_and_says_why_it_has_no_pictures(
     assert str(Path.cwd()) not in report.html
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "stored", sorted((ROOT / "tests/data").glob("*-format-*")), ids=lambda p: p.name
 )

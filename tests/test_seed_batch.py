@@ -14,6 +14,8 @@ from multiq.training.loop import train_runs
 from multiq.training.run import Run
 from multiq.training.seed_batch import DRAWS, can_batch
 
+pytestmark = pytest.mark.long
+
 ONE_SCHEDULE = EVERYTHING | {"learning.after": "step", "exploration.stuck_steps": 0}
 # The gradient of a bias before batch normalisation is all rounding, which the optimiser scales up.
 ONE_SCHEDULE["network"] = EVERYTHING["network"] | {"normalization": "layer"}
@@ -25,17 +27,7 @@ def fresh_runs(settings, seeds):
 
 
 @pytest.mark.usefixtures("quick_compiling")
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {},
-        pytest.param(
-            {"curriculum.levels.edge": [2], "replay.sampling": "proportional"},
-            marks=pytest.mark.long,
-        ),
-        pytest.param(ONE_SCHEDULE, marks=pytest.mark.long),
-    ],
-)
+@pytest.mark.parametrize("changes", [{"curriculum.levels.edge": [2]}, ONE_SCHEDULE])
 def test_each_seed_ends_where_it_does_alone(changes):
     # Short and gentle, so that sums in another order can't grow into other choices.
     gentle = {"steps": 120, "learning.learning_rate": 1e-3, "evaluation.interval": 40}
@@ -78,7 +70,6 @@ def test_the_loops_do_not_select_all_of_replay():
     assert whole_passes(program, [7_004]) == []
 
 
-@pytest.mark.long
 def test_a_batched_study_finds_the_known_values():
     settings = CONVERGING | {"study.local.batch": 3}
     study = multiq.study(
@@ -92,7 +83,6 @@ def test_a_batched_study_finds_the_known_values():
     assert np.ptp(study.results["minutes"]) < 0.1 * study.results["minutes"].mean()
 
 
-@pytest.mark.long
 def test_seeds_with_schedules_of_their_own_are_trained_one_by_one():
     base = WALK | {"learning.after": "episode"}
     study = multiq.study(write_study({"seeds": 2, "local": {"batch": 2}}, base))

@@ -286,6 +286,7 @@ make = functools.partial(Mine)
     ("old", "new", "same"),
     [
         ("class Mine", "# A remark.\n\nUNUSED = 1\nclass Mine", True),
+        ("class Mine", "longest = extra = 5\nclass Mine", True),
         ("2.0,", "3.0,", False),
         ("arange(3)", "arange(4)", False),
         ('"c"', '"d"', False),
@@ -306,6 +307,30 @@ def test_a_cell_is_known_by_all_that_its_code_reaches(monkeypatch, old, new, sam
         return first
 
     assert (folder(CELL) == folder(CELL.replace(old, new))) == same
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "import kit.inner\ndef make(): return Walk(kit.inner.EDGE)",
+        "def make():\n    from kit import inner\n    return Walk(inner.EDGE)",
+        "def make():\n    import kit.inner\n    return Walk(kit.inner.EDGE)",
+    ],
+)
+def test_a_cell_is_known_by_the_users_modules_that_it_reaches(monkeypatch, cell):
+    monkeypatch.syspath_prepend(Path.cwd())
+    for name in ("kit", "kit.inner"):
+        sys.modules.pop(name, None)
+    Path("kit").mkdir()
+    Path("kit/__init__.py").touch()
+
+    def folder(edge):
+        Path("kit/inner.py").write_text(f"EDGE = {edge}")
+        notebook = {"__name__": "__main__", "Walk": Walk}
+        exec(cell, notebook)
+        return folders(planned(env=notebook["make"]))
+
+    assert folder(2) == folder(2) != folder(3)
 
 
 def test_a_registered_id_is_known_by_what_is_registered(monkeypatch):

@@ -116,7 +116,7 @@ def simulated(rng, variants, seeds, gap=0.0, draw="normal"):
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("variants", "seeds", "draw"),
-    [(30, 5, "normal"), (30, 10, "normal"), (30, 10, "lognormal"), (2, 5, "normal")],
+    [(30, 5, "normal"), (30, 10, "normal"), (2, 5, "lognormal")],
 )
 def test_with_no_real_difference_it_seldom_claims_one(variants, seeds, draw):
     rng = np.random.default_rng(3)

@@ -14,7 +14,7 @@ from support import ROOT
 
 import multiq
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("quick_compiling")]
 
 
 def walk(**arguments):
@@ -76,7 +76,6 @@ def test_tensorboard_has_each_row_at_once_and_only_once(monkeypatch):
     assert multiq.load("run", "last").step == 400
 
 
-@pytest.mark.long
 def test_the_example_notebook_runs_in_a_real_kernel():
     notebook = nbformat.read(ROOT / "examples/tour.ipynb", 4)
     NotebookClient(notebook, timeout=400).execute()
@@ -96,7 +95,6 @@ def test_the_example_notebook_runs_in_a_real_kernel():
     assert "image/png" in shown["figure"][-1]
 
 
-@pytest.mark.long
 def test_an_interrupt_in_a_notebook_hands_back_the_agent_so_far():
     with run_kernel() as kernel:
         printed, interrupted = [], []

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -83,7 +83,7 @@ class Subject:
         """NaN for an illegal action."""
         values = member_values(policy.network, self.actor.features(policy, history))
         legal = self.actor.legal(history)
-        return values if legal is None else jax.numpy.where(legal, values, np.nan)
+        return values if legal is None else jnp.where(legal, values, jnp.nan)
 
     def compiled(self, function: Any) -> Any:
         return compile_for(self.settings, function)

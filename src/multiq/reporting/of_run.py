@@ -38,7 +38,8 @@ def run_contents(run: Agent | Path, **code: Any) -> Contents:
     """`code` is what `Subject` needs in order to make the environment and the encoder."""
     folder = run if isinstance(run, Path) else run.folder
     if isinstance(run, Agent):
-        settings, metrics, result = run.settings, run.metrics, run.result
+        settings, metrics = run.settings, run.metrics
+        result = run.result or (read_result(folder) if folder else None)
     else:
         stored = StoredRun(run)
         settings, metrics, result = stored.settings, logged_metrics(run), read_result(run)

@@ -5,6 +5,7 @@ Comments, layout and line numbers don't count. Files of data that the code reads
 
 import ast
 import copyreg
+import dis
 import hashlib
 import sys
 import sysconfig
@@ -92,9 +93,7 @@ class Fingerprint:
             self._module(thing.__module__)
             return [thing.__qualname__]
         if isinstance(thing, FunctionType):
-            used = {
-                n: thing.__globals__[n] for n in _names(thing.__code__) if n in thing.__globals__
-            }
+            used = self._used_by(thing)
             cells = [cell.cell_contents for cell in thing.__closure__ or () if _is_filled(cell)]
             defaults = thing.__defaults__, thing.__kwdefaults__
             return thing.__code__, defaults, cells, used, vars(thing)
@@ -105,6 +104,25 @@ class Fingerprint:
         if kind in WRAPPERS or hasattr(thing, "__wrapped__"):
             return [getattr(thing, name) for name in WRAPPERS.get(kind, ["__wrapped__"])]
         return _as_pickled(thing)
+
+    def _used_by(self, function: FunctionType) -> dict[str, Any]:
+        """Its globals. The modules that it imports or reaches into are followed."""
+        known, used, module = function.__globals__, {}, ""
+        for step in _instructions(function.__code__):
+            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in known:
+                found = used[step.argval] = known[step.argval]
+                module = found.__name__ if isinstance(found, ModuleType) else ""
+            elif step.opname == "IMPORT_NAME":
+                module = step.argval
+            elif module and step.opname == "IMPORT_FROM":
+                self._module(f"{module}.{step.argval}")
+            elif module and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                module += f".{step.argval}"
+            else:
+                continue
+            if module:
+                self._module(module)
+        return used
 
     def _module(self, name: str, *, named: bool = False) -> None:
         """An installed package counts only if the settings name it."""
@@ -155,11 +173,11 @@ def _imports(tree: ast.AST) -> Iterator[tuple[int, str]]:
             yield from ((node.level, home + alias.name) for alias in node.names)
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _instructions(constant)
 
 
 def _is_filled(cell: CellType) -> bool:

@@ -23,13 +23,13 @@ def train_runs(
     while not stopping and (going := [run for run in runs if run.going]):
         # Runs that were last saved at different steps wait for the others to catch up.
         first, *later = sorted({run.rounds for run in going})
-        level_pegging = [run for run in going if run.rounds == first]
-        rounds = min(level_pegging[0].next_row(), first + rounds_per_call, *later) - first
-        rounds_per_call = _advance(level_pegging, rounds)
-        _each(level_pegging, Run.arrive, rounds)
+        together = [run for run in going if run.rounds == first]
+        rounds = min(together[0].next_row(), first + rounds_per_call, *later) - first
+        rounds_per_call = _advance(together, rounds)
+        _each(together, Run.arrive, rounds)
         stopping = len(interrupts) > 0
-        _each(level_pegging, Run.save_if_due, stopping)
-        _each(level_pegging, show)
+        _each(together, Run.save_if_due, stopping)
+        _each(together, show)
 
 
 def _advance(runs: list[Run], rounds: int) -> int:
