@@ -57,6 +57,7 @@ def make_up_outcomes(folder: str, rates: list[float], seeds: int) -> None:
     planned = multiq.study(
         "flappy", seeds=seeds, out=folder, settings=grid, dry_run=True, quiet=True
     )
+    Path(folder).mkdir(exist_ok=True)
     Path(folder, "study.json").write_text(planned.design.model_dump_json())
     for record in planned.records.compared:
         Path(folder, record.folder).mkdir(parents=True)

@@ -8,6 +8,7 @@ import typer
 
 import multiq
 from multiq.cli import pictures
+from multiq.cli.loading import library
 from multiq.cli.options import Assignments, Checkpoint, Folder, Source, Trust, count, values
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -49,7 +50,7 @@ def train(
     # Checked here too, so that a typing mistake is answered before JAX loads.
     resolve(source, overrides)
     folder = out or _default_folder(source, overwrite)
-    multiq.train(source, out=folder, overwrite=overwrite, settings=overrides)
+    library("train")(source, out=folder, overwrite=overwrite, settings=overrides)
 
 
 @app.command()
@@ -59,7 +60,7 @@ def resume(
     trust: Trust = False,
 ) -> None:
     """Go on from a run's last checkpoint."""
-    multiq.resume(folder, trust=trust, **values(steps=steps))
+    library("resume")(folder, trust=trust, **values(steps=steps))
 
 
 @app.command()
@@ -73,7 +74,7 @@ def evaluate(
 ) -> None:
     """Score a run's agent on fresh episodes."""
     chosen = values(episodes=episodes, seed=seed, checkpoint=checkpoint)
-    result = multiq.evaluate(folder, trust=trust, **chosen)
+    result = library("evaluate")(folder, trust=trust, **chosen)
     if as_json:
         print(result.as_json())
     else:
@@ -105,7 +106,7 @@ def study(
 
     overrides = parse_assignments(assignments or []) | values(steps=steps, **{"study.seeds": seeds})
     if source in multiq.presets() or not (user_path(source) / DESIGN).is_file():
-        result = multiq.study(
+        result = library("study")(
             source, out=out, on=on, settings=overrides, dry_run=dry_run, wait=not no_wait
         )
         raise typer.Exit(1 if result.failures and not dry_run else 0)
@@ -113,7 +114,7 @@ def study(
         raise multiq.UsageError(
             f"{source} is a folder, which is only shown. Give its study's file."
         )
-    print(multiq.load_study(source))
+    print(library("load_study")(source))
 
 
 @app.command()

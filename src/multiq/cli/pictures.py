@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-import multiq
+from multiq.cli.loading import library
 from multiq.cli.options import Checkpoint, Folder, Trust, count, values
 
 commands = typer.Typer()
@@ -57,7 +57,7 @@ def qmap(
     chosen = values(checkpoint=checkpoint, checkpoints=checkpoints, x=x, y=y, seed=seed)
     chosen |= {"x_range": x_range, "y_range": y_range, "state": parse_assignments(state or [])}
     out = out or folder / "qmap.png"
-    multiq.qmap(folder, out=out, show=show, colours=colours, trust=trust, **chosen)
+    library("qmap")(folder, out=out, show=show, colours=colours, trust=trust, **chosen)
     print(out)
 
 
@@ -77,7 +77,7 @@ def gradcam(
     """Show where in its frames the agent looks."""
     chosen = values(frames=frames, steps=steps, layer=layer, seed=seed, checkpoint=checkpoint)
     out = out or folder / "gradcam.png"
-    multiq.gradcam(folder, out=out, trust=trust, **chosen)
+    library("gradcam")(folder, out=out, trust=trust, **chosen)
     print(out)
 
 
@@ -94,7 +94,7 @@ def video(
     """Film the agent at play, with its Q-values."""
     chosen = values(steps=steps, fps=fps, seed=seed, checkpoint=checkpoint)
     out = out or folder / "video.gif"
-    multiq.video(folder, out=out, trust=trust, **chosen)
+    library("video")(folder, out=out, trust=trust, **chosen)
     print(out)
 
 
@@ -109,4 +109,4 @@ def report(
     trust: Trust = False,
 ) -> None:
     """Write one page about a run or a study, finished or not."""
-    print(multiq.report(folder, out=out, figure_format=figures, trust=trust).path)
+    print(library("report")(folder, out=out, figure_format=figures, trust=trust).path)
