@@ -4,8 +4,8 @@ import statistics
 import sys
 import timeit
 
+from multiq.explain.measuring import Measure
 from multiq.explain.planes import game_plane
-from multiq.explain.q_maps import Measure
 from multiq.explain.subject import Subject
 
 subject = Subject(sys.argv[1])

@@ -21,3 +21,5 @@ def library(name: str) -> Any:
     finally:
         gc.freeze()
         gc.enable()
+        # A large study's plan is many more.
+        gc.set_threshold(20_000)

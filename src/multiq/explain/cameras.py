@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from multiq.agent.compiling import compile_for
 from multiq.agent.randomness import as_keys, step_keys
 from multiq.config.schema import Settings
 from multiq.envs.episodes import Environment
@@ -24,6 +23,7 @@ from multiq.errors import UsageError
 from multiq.games.game import Game
 
 Image = NDArray[np.uint8]
+Compile = Callable[[Any], Any]
 RGB = "rgb_array"
 
 
@@ -47,11 +47,13 @@ class Camera(Protocol):
     def close(self) -> None: ...
 
 
-def open_camera(settings: Settings, environment: AnyEnvironment, words: Any, film: bool) -> Camera:
+def open_camera(
+    settings: Settings, environment: AnyEnvironment, compiled: Compile, words: Any, film: bool
+) -> Camera:
     """`words` are the episode's random pair. Without `film`, it is not asked to render."""
     if isinstance(environment, Environment):
-        return JaxCamera(settings, environment, words)
-    return HostCamera(settings, environment, words, film)
+        return JaxCamera(environment, compiled, words)
+    return HostCamera(settings, environment, compiled, words, film)
 
 
 def can_render(environment: AnyEnvironment) -> bool:
@@ -70,10 +72,10 @@ def _artist(rules: Any) -> Callable[[Any], Any] | None:
 
 
 class JaxCamera:
-    def __init__(self, settings: Settings, environment: Environment, words: Any) -> None:
+    def __init__(self, environment: Environment, compiled: Compile, words: Any) -> None:
         self.environment, self.words, self.artist = environment, words, _artist(environment.env)
-        self._step = compile_for(settings, self._stepped)
-        self.episode = compile_for(settings, lambda w: environment.begin(as_keys(w)))(words)
+        self._step = compiled(self._stepped)
+        self.episode = compiled(self._begun)(words)
 
     def history(self) -> History:
         return _history(self.episode.observation, self.episode.earlier)
@@ -98,6 +100,9 @@ class JaxCamera:
     def _state(self) -> Any:
         return jax.device_get(self.environment.unpack(self.episode.state))
 
+    def _begun(self, words: Any) -> Any:
+        return self.environment.begin(as_keys(words))
+
     def _stepped(self, episode: Any, action: Any, words: Any) -> Any:
         return self.environment.step(episode, action, step_keys(words, episode.length + 1))
 
@@ -109,7 +114,12 @@ def _observed(rules: Game[Any], state: Any) -> Any:
 
 class HostCamera:
     def __init__(
-        self, settings: Settings, environment: HostEnvironment, words: Any, film: bool
+        self,
+        settings: Settings,
+        environment: HostEnvironment,
+        compiled: Compile,
+        words: Any,
+        film: bool,
     ) -> None:
         spaces, self.recall = environment.spaces, Recall(settings.network)
         self.env: Env | None = None
@@ -122,8 +132,8 @@ class HostCamera:
         seeds = {0: int(words[0])}
         self.played.begin(seeds)
         self._shown = self.screen and self.screen.begin(seeds)()
-        self._seen = compile_for(settings, self.recall.begin)(self._parts())
-        self._after = compile_for(settings, self.recall.after)
+        self._seen = compiled(self.recall.begin)(self._parts())
+        self._after = compiled(self.recall.after)
 
     def history(self) -> History:
         return _history(*self._seen)

@@ -41,10 +41,12 @@ def play(subject: Subject, seed: int | None, steps: int, *, film: bool = False) 
         return values[0], epsilon_greedy(values, actor.legal(history), epsilon, bits)[0]
 
     chosen, policy = (
-        subject.compiled(choose),
+        subject.shared(choose),
         jax.device_put(subject.agent.policy, device(settings)),
     )
-    with closing(open_camera(settings, subject.environment, words[0], film)) as camera:
+    with closing(
+        open_camera(settings, subject.environment, subject.shared, words[0], film)
+    ) as camera:
         score, over = 0.0, False
         for step in range(steps):
             history, bits = (

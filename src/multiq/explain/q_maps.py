@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, get_args
+from typing import Any
 
-import jax.numpy as jnp
 import matplotlib
 import numpy as np
 from matplotlib.colors import BoundaryNorm, ListedColormap, Normalize
@@ -12,9 +11,9 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
-from multiq.agent.policy import Policy
 from multiq.errors import UsageError, did_you_mean
 from multiq.explain import figures
+from multiq.explain.measuring import Measure, Show
 from multiq.explain.planes import Plane, game_plane, vector_plane
 from multiq.explain.scenes import SCENES
 from multiq.explain.subject import Subject, check_count
@@ -22,11 +21,7 @@ from multiq.runs.manifest import Which
 from multiq.runs.reading import Folder, StoredRun
 from multiq.training.trained import Agent, load
 
-Show = Literal["value", "action", "disagreement"]
-
 SURVEY_COLOURS = {"survey": "RdYlGn"}
-# In one call: enough to hide its cost, and few enough to stay in the cache.
-MOST_POINTS, MOST_FEATURES = 4_096, 2**22
 MOST_IN_A_ROW = 6
 
 
@@ -168,26 +163,20 @@ def qmap(
         plane = vector_plane(subject, seed, (x, y), (x_range, y_range))
     if checkpoint is not None and checkpoints is not None:
         raise UsageError("Give one checkpoint, or a number of checkpoints, and not both.")
-    picture = make_qmap(subject, plane, show, checkpoints, colours)
+    picture = make_qmap(Measure(subject, plane, show), checkpoints, colours)
     if out is not None:
         picture.save(out)
     return picture
 
 
-def make_qmap(
-    subject: Subject, plane: Plane, show: Show, checkpoints: int | None, colours: str = "viridis"
-) -> QMap:
-    if show not in get_args(Show):
-        raise UsageError(f"A Q-map can't show {show!r}. Choose from {', '.join(get_args(Show))}.")
-    if show == "disagreement" and subject.settings.learning.members < 2:
-        raise UsageError("This agent has one member, so no disagreement. Show value or action.")
+def make_qmap(measure: Measure, checkpoints: int | None, colours: str = "viridis") -> QMap:
+    subject, plane, show = measure.subject, measure.plane, measure.show
     if (colours := SURVEY_COLOURS.get(colours, colours)) not in matplotlib.colormaps:
         hint = did_you_mean(
             colours, [*SURVEY_COLOURS, *matplotlib.colormaps], otherwise="Try survey."
         )
         raise UsageError(f"There are no colours {colours!r}. {hint}")
     agents = [subject.agent] if checkpoints is None else _along_the_run(subject, checkpoints)
-    measure = Measure(subject, plane, show)
     return QMap(subject, plane, {a.step: measure(a.policy) for a in agents}, show, colours)
 
 
@@ -200,43 +189,3 @@ def _along_the_run(subject: Subject, count: int) -> list[Agent]:
     places = np.linspace(len(steps) - 1, 0, check_count("checkpoints", count, 1, 10_000))
     chosen = np.unique(places.round().astype(int))
     return [load(subject.agent.folder, steps[i], encoder=subject.encoder) for i in chosen]
-
-
-class Measure:
-    """Compiled once, for any checkpoint."""
-
-    def __init__(self, subject: Subject, plane: Plane, show: Show) -> None:
-        self.subject, self.plane, self.show = subject, plane, show
-        views = np.arange(plane.scene.views if plane.scene else 1)
-        y, x, view = np.meshgrid(plane.y.centres, plane.x.centres, views, indexing="ij")
-        self.shape, points = (
-            x.shape,
-            np.stack([x, y, view], axis=-1, dtype=np.float32).reshape(-1, 3),
-        )
-        each = subject.spaces.feature_count * subject.settings.network.frames
-        size = int(np.clip(MOST_FEATURES // each, 1, min(MOST_POINTS, len(points))))
-        self.batches = np.resize(points, (math.ceil(len(points) / size), size, 3))
-        self._values = subject.compiled(self._traced)
-
-    def __call__(self, policy: Policy) -> NDArray[np.float32]:
-        batches = [np.asarray(self._values(policy, points)) for points in self.batches]
-        found = np.concatenate(batches)[: math.prod(self.shape)].reshape(*self.shape, -1)
-        # Members, or for the best action the actions, remain after the mean over the views.
-        means = np.ma.masked_invalid(found).mean(axis=2)
-        if self.show == "action":
-            return np.where(means.count(axis=2), means.argmax(axis=2), np.nan).astype(np.float32)
-        shown = means.std(axis=2, ddof=1) if self.show == "disagreement" else means.mean(axis=2)
-        return shown.filled(np.nan).astype(np.float32)
-
-    def _traced(self, policy: Policy, points: Any) -> Any:
-        history, possible = self.plane.histories(points)
-        values = self.subject.member_values(policy, history)
-        agreed = values.mean(axis=0)
-        if self.show == "action":
-            found = agreed
-        elif self.plane.scene and self.plane.scene.mean_of_actions:
-            found = values.mean(axis=2).T
-        else:
-            best = jnp.nanargmax(agreed, axis=1)
-            found = jnp.take_along_axis(values, best[None, :, None], axis=2)[..., 0].T
-        return jnp.where(possible[:, None], found, jnp.nan)

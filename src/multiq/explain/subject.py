@@ -41,6 +41,7 @@ class Subject:
         self.settings, self.spaces, self.encoder = agent.settings, agent.spaces, agent.encoder
         handed, trust = agent.env if env is None else env, trust or agent.trusted
         self.environment = same_environment(self.settings, self.spaces, handed, trust)
+        self._programs: dict[str, Any] = {}
         self.actor = Actor(self.settings.network, self.spaces)
         self.pictures = find_pictures(self.settings.network, self.spaces)
 
@@ -87,6 +88,10 @@ class Subject:
 
     def compiled(self, function: Any) -> Any:
         return compile_for(self.settings, function)
+
+    def shared(self, function: Any) -> Any:
+        """`compiled`, once for all episodes. The function must depend only on this subject."""
+        return self._programs.setdefault(function.__qualname__, self.compiled(function))
 
 
 def check_count(name: str, value: Any, least: int, most: int) -> int:

@@ -16,6 +16,7 @@ from multiq.config.users_code import KEYWORDS
 from multiq.config.validation import as_dotted
 from multiq.errors import MultiqError
 from multiq.explain.grad_cams import GradCam
+from multiq.explain.measuring import Measure
 from multiq.explain.planes import game_plane, vector_plane
 from multiq.explain.q_maps import make_qmap
 from multiq.explain.scenes import SCENES
@@ -113,9 +114,10 @@ def _q_maps(subject: Subject) -> Iterator[Exhibit]:
     else:
         plane = vector_plane(subject, None, (None, None), (None, None))
         caption = "The best agent's value. Any other numbers are those of a real state."
-    yield Exhibit("q-map", caption, make_qmap(subject, plane, "value", None).figure)
+    measure = Measure(subject, plane, "value")
+    yield Exhibit("q-map", caption, make_qmap(measure, None).figure)
     if subject.agent.folder:
-        row = make_qmap(subject, plane, "value", CHECKPOINTS)
+        row = make_qmap(measure, CHECKPOINTS)
         if len(row.steps) > 1:
             yield Exhibit("q-maps", "The same map along the run.", row.figure, wide=True)
 
