@@ -2,6 +2,7 @@
 
 import json
 import random
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -43,7 +44,7 @@ def large_study() -> None:
             rates = [round(1e-3 + 1e-7 * n, 8) for n in range(methods)]
             asked = MULTIQ, "study", "flappy", "--out", folder, "--seeds", 5_000 // methods
             asked += "--set", f"study.grid.learning.learning_rate={rates}"
-            planning = seconds(*asked, "--dry-run")
+            planning = statistics.median(seconds(*asked, "--dry-run") for _ in range(3))
             make_up_outcomes(folder, rates, 5_000 // methods)
             name = f"{methods:,} methods × {5_000 // methods:,}"
             print(f"{name:28}{planning:>10.2f}{seconds(*asked):>10.2f}")
