@@ -19,7 +19,7 @@ ip link set lo up
 # Slurm looks addresses up with AI_ADDRCONFIG, which finds none where 127.0.0.1 is the only one.
 ip address add 127.0.0.2/8 dev lo
 home=$(mktemp -d)
-trap 'kill -KILL $(jobs -p); wait 2> /dev/null; rm -rf "$home"' EXIT
+trap '{ kill -KILL $(jobs -p); wait; } 2> /dev/null; rm -rf "$home"' EXIT
 chmod 755 "$home"
 host=$(hostname -s)
 export SLURM_CONF=$home/slurm.conf

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from studying import planned, with_outcomes
+from studying import command, finish, planned, with_outcomes
 
 import multiq
 from multiq.studies.outcomes import Outcome
@@ -159,6 +159,11 @@ def test_tuning_picks_on_its_own_seeds_and_reports_others():
 def test_the_command_shows_a_folder(cli):
     study = made_up({"base": [1, 2]})
     assert cli("study", study.path)[:2] == (0, f"{study}\n")
+
+
+def test_a_terminal_without_a_sign_still_gets_the_comparison(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "1 method \\xd7 2 seeds" in finish(command("study", made_up({"base": [1, 2]}).path))[0]
 
 
 def test_a_folder_that_is_no_study_of_ours_is_named():

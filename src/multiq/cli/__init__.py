@@ -1,5 +1,6 @@
 """The command line: parse, call the library, print."""
 
+import io
 import sys
 
 import typer
@@ -12,6 +13,9 @@ USAGE_STATUS, FAILURE_STATUS = 2, 1
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Or a sign that the terminal lacks would lose the whole result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = app(arguments or ["--help"], prog_name="multiq", standalone_mode=False)
     except typer.TyperException as error:

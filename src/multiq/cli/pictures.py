@@ -1,5 +1,6 @@
 """The commands that make pictures and reports."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -24,6 +25,12 @@ def _dimension(axis: str) -> Any:
 
 def _range() -> Any:
     return typer.Option(metavar="LOW HIGH", help="Default: the observation space's bounds.")
+
+
+def _without_devices() -> None:
+    """Gymnasium's own environments draw with pygame, which would look for a screen and speakers."""
+    for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+        os.environ.setdefault(name, "dummy")
 
 
 @commands.command()
@@ -94,6 +101,7 @@ def video(
     """Film the agent at play, with its Q-values."""
     chosen = values(steps=steps, fps=fps, seed=seed, checkpoint=checkpoint)
     out = out or folder / "video.gif"
+    _without_devices()
     library("video")(folder, out=out, trust=trust, **chosen)
     print(out)
 
@@ -109,4 +117,5 @@ def report(
     trust: Trust = False,
 ) -> None:
     """Write one page about a run or a study, finished or not."""
+    _without_devices()
     print(library("report")(folder, out=out, figure_format=figures, trust=trust).path)
