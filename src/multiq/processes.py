@@ -1,7 +1,7 @@
-"""A helper process and the pipes to it.
+"""Helper processes: the cores that there are for them, starting one, and the pipes to it.
 
-It is a fresh interpreter. JAX does not survive `fork`, and `multiprocessing`'s `spawn` would run
-the user's script again and can't reach a class from a notebook.
+Each is a fresh interpreter. JAX does not survive `fork`, and `multiprocessing`'s `spawn` would
+run the user's script again and can't reach a class from a notebook.
 """
 
 import contextlib
@@ -12,6 +12,11 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
+
+
+def available_cores() -> list[int]:
+    pinnable = hasattr(os, "sched_getaffinity")
+    return sorted(os.sched_getaffinity(0) if pinnable else range(os.cpu_count() or 1))
 
 
 class Helper:

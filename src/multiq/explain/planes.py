@@ -10,8 +10,7 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
 
-from multiq.agent.randomness import Stream, as_keys, word_pairs
-from multiq.config.schema import MAX_SEED
+from multiq.agent.randomness import as_keys
 from multiq.envs.episodes import Environment, Episode
 from multiq.envs.histories import History, as_history
 from multiq.envs.spaces import bounds_of
@@ -46,8 +45,7 @@ class Plane(NamedTuple):
 def game_plane(subject: Subject, seed: int | None, state: Mapping[str, Any]) -> Plane:
     environment, network = subject.environment, subject.settings.network
     assert isinstance(environment, Environment)
-    seed = subject.settings.seed if seed is None else check_count("seed", seed, 0, MAX_SEED)
-    key = as_keys(jnp.asarray(word_pairs(seed, Stream.RESULT, 0, 1)[0]))
+    key = as_keys(jnp.asarray(subject.episode_words(seed)[0]))
     scene = SCENES[type(subject.rules)](subject.rules, key, state)
     steps = network.frames - 1 + network.previous_step
     # An action that the agent lacks becomes its first, and the point may then not be reached.

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from multiq.agent.compiling import device
 from multiq.agent.policy import Policy, epsilon_greedy
-from multiq.agent.randomness import Stream, evaluation_bits, word_pairs
-from multiq.config.schema import MAX_SEED
+from multiq.agent.randomness import evaluation_bits
 from multiq.envs.histories import History
 from multiq.explain.cameras import Camera, Image, open_camera
-from multiq.explain.subject import Subject, check_count
+from multiq.explain.subject import Subject
 
 
 class Moment(NamedTuple):
@@ -33,8 +32,7 @@ class Moment(NamedTuple):
 def play(subject: Subject, seed: int | None, steps: int, *, film: bool = False) -> Iterator[Moment]:
     """The first episode of the evaluation with this seed, up to its end or `steps` moments."""
     settings, actor = subject.settings, subject.actor
-    seed = settings.seed if seed is None else check_count("seed", seed, 0, MAX_SEED)
-    words = word_pairs(seed, Stream.RESULT, 0, 1)
+    words = subject.episode_words(seed)
 
     def choose(policy: Policy, history: History, bits: jax.Array) -> object:
         values, epsilon = actor.q_values(policy, history), jnp.float32(settings.evaluation.epsilon)

@@ -9,6 +9,8 @@ from jaxtyping import Array, Float
 
 from multiq.agent.compiling import compile_for
 from multiq.agent.policy import Actor, Policy
+from multiq.agent.randomness import Stream, word_pairs
+from multiq.config.schema import MAX_SEED
 from multiq.envs.episodes import Environment
 from multiq.envs.histories import History
 from multiq.errors import UsageError
@@ -85,6 +87,11 @@ class Subject:
         values = member_values(policy.network, self.actor.features(policy, history))
         legal = self.actor.legal(history)
         return values if legal is None else jnp.where(legal, values, jnp.nan)
+
+    def episode_words(self, seed: int | None) -> Any:
+        """The random pair of an evaluation's first episode, as a batch of one."""
+        seed = self.settings.seed if seed is None else check_count("seed", seed, 0, MAX_SEED)
+        return word_pairs(seed, Stream.RESULT, 0, 1)
 
     def compiled(self, function: Any) -> Any:
         return compile_for(self.settings, function)

@@ -29,7 +29,7 @@ def study_contents(study: Study) -> Contents:
         Section("Comparison", [wording.scoring(design)], table, notes),
         _environments(study),
     ]
-    if any(row.runs for row in standings) and not np.isnan(list(scores.values())).all():
+    if not np.isnan(list(scores.values())).all():
         leaders = {name: scores[name] for name in _leaders(study, len(COLOURS))}
         sections.append(Section("Seeds", exhibits=list(_seeds(leaders, label))))
         sections += [_settings(study, scores, label)] * bool(design.effects)

@@ -142,7 +142,7 @@ def named(
 
 def _finish(run: Run, callback: Callback | None, quiet: bool) -> Agent:
     folder, run.callback = run.writer.path if run.writer else None, callback
-    total, interrupts = run.last_round * run.settings.env.copies, list[int]()
+    total = run.last_round * run.settings.env.copies
     try:
         # A loop, because the program's own signal handler may choose to carry on.
         while run.going:

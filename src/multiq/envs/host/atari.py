@@ -8,7 +8,6 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import psutil
 
 from multiq.config.schema import EnvSettings, Settings
 from multiq.config.users_code import ATARI_ID
@@ -17,6 +16,7 @@ from multiq.envs.host.groups import Answers, Group, Promise, Row, Together
 from multiq.envs.narrowing import narrowed
 from multiq.envs.spaces import describe_spaces
 from multiq.errors import UsageError, did_you_mean
+from multiq.processes import available_cores
 
 # What `env.options` can set, by ale-py's names. An id gives the last three their own values.
 OPTIONS = {
@@ -79,7 +79,7 @@ class Atari(HostEnvironment):
     def __init__(self, settings: Settings, options: dict[str, Any]) -> None:
         self.options = options
         # The learner keeps its own cores. The results are the same for any number.
-        self.threads = settings.env.workers or max(_cores() - settings.threads, 1)
+        self.threads = settings.env.workers or max(len(available_cores()) - settings.threads, 1)
         emulators = Emulators(options, np.zeros(0, np.int32), 1, 1).env
         self.action_names = [action.name for action in emulators.ale.get_action_set()]
         shape = emulators.single_observation_space.shape[1:]
@@ -135,9 +135,3 @@ class Emulators:
         steps = zip(*(column.tolist() for column in (*outcomes, info["lives"])), strict=True)
         rows = [(reward, end, cut, False, nan, nan, lives) for reward, end, cut, lives in steps]
         return Answers((frames[:, 0],), rows)
-
-
-def _cores() -> int:
-    process = psutil.Process()
-    usable = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else None
-    return usable or psutil.cpu_count() or 1

@@ -1,7 +1,6 @@
 """On this machine: a process pinned to each core, as far as the memory goes."""
 
 import itertools
-import os
 import pickle
 import signal
 from collections import Counter, deque
@@ -13,7 +12,7 @@ import numpy as np
 import psutil
 
 from multiq.errors import UsageError
-from multiq.processes import Helper
+from multiq.processes import Helper, available_cores
 from multiq.studies.outcomes import record_loss
 from multiq.studies.places import worker
 from multiq.studies.places.place import SECONDS_BETWEEN_REPORTS, SECONDS_TO_SAVE, Place
@@ -21,11 +20,6 @@ from multiq.studies.tasks import ATTEMPTS, PROCESS_BYTES, VARIABLES, Activity, R
 from multiq.training.memory import check_memory, free_bytes
 
 SEEDS_ON_A_GPU = 16
-
-
-def available_cores() -> list[int]:
-    pinnable = hasattr(os, "sched_getaffinity")
-    return sorted(os.sched_getaffinity(0) if pinnable else range(os.cpu_count() or 1))
 
 
 class Local(Place):

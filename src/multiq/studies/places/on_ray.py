@@ -17,11 +17,10 @@ from typing import Any
 from unittest import mock
 
 from multiq.errors import UsageError, describe
-from multiq.processes import starting_programs
+from multiq.processes import available_cores, starting_programs
 from multiq.runs.reading import METRICS
 from multiq.studies.outcomes import record_loss
 from multiq.studies.performing import perform
-from multiq.studies.places.local import available_cores
 from multiq.studies.places.place import SECONDS_BETWEEN_REPORTS, SECONDS_TO_SAVE, Place, extra
 from multiq.studies.tasks import ATTEMPTS, PICKLED, VARIABLES, Activity, Recipe, Task
 
