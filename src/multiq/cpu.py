@@ -17,6 +17,7 @@ WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 ONE_THREAD = {"xla_cpu_multi_thread_eigen": False}
 # XLA's library fusions pay for their set-up at every call, which small arrays never earn back.
 SMALL_ARRAYS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+SMALL_PROGRAM = KEEP_BARRIERS | ONE_THREAD | SMALL_ARRAYS
 # The library's convolutions are slower than XLA's own: three times, in JAX 0.10.
 PRODUCTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 # Once a block this large has been freed, glibc keeps smaller ones instead of giving them back to

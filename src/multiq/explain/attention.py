@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from multiq.agent.policy import Policy
 from multiq.envs.histories import History
-from multiq.errors import UsageError
-from multiq.explain.subject import Subject, check_count
+from multiq.errors import UsageError, checked_number
+from multiq.explain.subject import Subject
 from multiq.networks.convolutions import Convolutions
 from multiq.networks.features import Inputs
 from multiq.networks.members import for_each_member
@@ -46,7 +46,7 @@ class Attender:
             else self.eye.layers
         )
         count = max(len(layers), own)
-        self.layer, self.last = check_count("layer", layer, -count, count - 1) % count, count - 1
+        self.layer, self.last = checked_number("layer", layer, -count, count - 1) % count, count - 1
         self._attend = subject.compiled(self._traced)
 
     def __call__(self, history: History, action: int) -> Attention:

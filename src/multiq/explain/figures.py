@@ -4,7 +4,7 @@ import base64
 import io
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from multiq.config.sources import user_path
-from multiq.errors import UsageError
+from multiq.errors import UsageError, extra
 from multiq.processes import starting_programs
-from multiq.runs.files import write_atomically, writing
+from multiq.runs.files import write_with_folders
 from multiq.runs.reading import Folder
 
 STILL = ("png", "svg", "pdf")
@@ -53,6 +53,12 @@ class Drawing(Figure):
 
 def new_figure(width: float, height: float) -> Figure:
     return Drawing((width, height), layout="constrained")
+
+
+def evenly[Item](items: Sequence[Item], most: int) -> list[Item]:
+    """At most this many, from the first to the last. One alone is the last."""
+    places = np.linspace(len(items) - 1, 0, min(most, len(items))).round().astype(int)
+    return [items[place] for place in places[::-1]]
 
 
 def plain(text: str) -> str:
@@ -107,11 +113,7 @@ def _as_mp4(frames: Iterable[Image.Image], per_second: float) -> bytes:
 
 
 def _ffmpeg() -> Any:
-    try:
-        import imageio_ffmpeg
-    except ModuleNotFoundError:
-        raise UsageError("An MP4 needs imageio-ffmpeg. Run: pip install imageio-ffmpeg") from None
-    return imageio_ffmpeg
+    return extra("imageio-ffmpeg", "An MP4")
 
 
 def kind_of(path: Folder, kinds: tuple[str, ...] = STILL + MOVING) -> str:
@@ -125,11 +127,7 @@ def kind_of(path: Folder, kinds: tuple[str, ...] = STILL + MOVING) -> str:
 
 
 def write(path: Folder, content: bytes) -> Path:
-    path = user_path(path)
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, content)
-    return path
+    return write_with_folders(user_path(path), content)
 
 
 class Film(ABC):

@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
+from multiq.errors import checked_number
 from multiq.explain import figures
 from multiq.explain.attention import Attender
 from multiq.explain.playing import play, seen_picture
-from multiq.explain.subject import Subject, check_count
+from multiq.explain.subject import Subject
 from multiq.runs.manifest import Which
 from multiq.runs.reading import Folder
 from multiq.training.trained import Agent
@@ -37,12 +38,11 @@ class GradCam(figures.Still):
             for moment in play(subject, seed, steps)
             if moment.action is not None
         ]
-        chosen = np.unique(np.linspace(len(moments) - 1, 0, frames).round().astype(int))
         self._attender, self._moments = attender, moments
-        self.steps = chosen.tolist()
+        self.steps = figures.evenly(range(len(moments)), frames)
         self.actions = [self._names[self._best(step)] for step in self.steps]
         self.frames, self.cams, self.saliency = map(
-            np.stack, zip(*map(self._at, chosen), strict=True)
+            np.stack, zip(*map(self._at, self.steps), strict=True)
         )
 
     def images(self) -> Iterator[Image.Image]:
@@ -104,8 +104,8 @@ def gradcam(
     if out is not None:
         figures.kind_of(out)
     counts = (
-        check_count("steps", steps, 1, MOST_STEPS),
-        check_count("frames", frames, 1, MOST_FRAMES),
+        checked_number("steps", steps, 1, MOST_STEPS),
+        checked_number("frames", frames, 1, MOST_FRAMES),
     )
     subject = Subject(agent, checkpoint, trust, env, encoder)
     subject.require("gradcam")

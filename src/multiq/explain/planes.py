@@ -14,10 +14,10 @@ from multiq.agent.randomness import as_keys
 from multiq.envs.describing import bounds_of
 from multiq.envs.episodes import Environment, Episode
 from multiq.envs.histories import History, as_history
-from multiq.errors import UsageError, did_you_mean
+from multiq.errors import UsageError, checked_number, did_you_mean
 from multiq.explain.playing import play
 from multiq.explain.scenes import SCENES, Point, Scene
-from multiq.explain.subject import Subject, check_count
+from multiq.explain.subject import Subject
 from multiq.networks.scaling import LARGEST_REAL_RANGE
 
 SAMPLES = 200
@@ -118,7 +118,7 @@ def _dimensions(subject: Subject) -> list[Dimension]:
 
 def _find(asked: int | str, every: list[Dimension]) -> Dimension:
     if not isinstance(asked, str):
-        return every[check_count("A dimension", asked, 0, len(every) - 1)]
+        return every[checked_number("A dimension", asked, 0, len(every) - 1)]
     names = {dimension.name: dimension for dimension in every}
     if asked not in names:
         hint = did_you_mean(

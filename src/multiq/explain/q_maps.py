@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
-from multiq.errors import UsageError, did_you_mean
+from multiq.errors import UsageError, checked_number, did_you_mean
 from multiq.explain import figures
 from multiq.explain.measuring import Measure, Show
 from multiq.explain.planes import Plane, game_plane, vector_plane
 from multiq.explain.scenes import SCENES
-from multiq.explain.subject import Subject, check_count
+from multiq.explain.subject import Subject
 from multiq.runs.manifest import Which
 from multiq.runs.reading import Folder, StoredRun
 from multiq.training.trained import Agent, load
@@ -186,6 +186,5 @@ def _along_the_run(subject: Subject, count: int) -> list[Agent]:
             "This agent's run was not stored, so it is the only one. Train with `out`."
         )
     steps = [snapshot.step for snapshot in StoredRun(subject.agent.folder).manifest.snapshots]
-    places = np.linspace(len(steps) - 1, 0, check_count("checkpoints", count, 1, 10_000))
-    chosen = np.unique(places.round().astype(int))
-    return [load(subject.agent.folder, steps[i], encoder=subject.encoder) for i in chosen]
+    chosen = figures.evenly(steps, checked_number("checkpoints", count, 1, 10_000))
+    return [load(subject.agent.folder, step, encoder=subject.encoder) for step in chosen]

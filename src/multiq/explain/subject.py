@@ -4,7 +4,6 @@ from functools import cached_property
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from multiq.agent.compiling import compile_for
@@ -13,7 +12,7 @@ from multiq.agent.randomness import Stream, word_pairs
 from multiq.config.schema import MAX_SEED
 from multiq.envs.episodes import Environment
 from multiq.envs.histories import History
-from multiq.errors import UsageError
+from multiq.errors import UsageError, checked_number
 from multiq.explain.cameras import can_render
 from multiq.explain.scenes import SCENES
 from multiq.networks.members import member_values
@@ -90,7 +89,7 @@ class Subject:
 
     def episode_words(self, seed: int | None) -> Any:
         """The random pair of an evaluation's first episode, as a batch of one."""
-        seed = self.settings.seed if seed is None else check_count("seed", seed, 0, MAX_SEED)
+        seed = self.settings.seed if seed is None else checked_number("seed", seed, 0, MAX_SEED)
         return word_pairs(seed, Stream.RESULT, 0, 1)
 
     def compiled(self, function: Any) -> Any:
@@ -99,10 +98,3 @@ class Subject:
     def shared(self, function: Any) -> Any:
         """`compiled`, once for all episodes. The function must depend only on this subject."""
         return self._programs.setdefault(function.__qualname__, self.compiled(function))
-
-
-def check_count(name: str, value: Any, least: int, most: int) -> int:
-    is_number = isinstance(value, int | float | np.integer) and not isinstance(value, bool)
-    if not (is_number and least <= value <= most and value == int(value)):
-        raise UsageError(f"{name} can't be {value!r}. It is a whole number, {least:,} to {most:,}.")
-    return int(value)

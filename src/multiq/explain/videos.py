@@ -8,9 +8,10 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from multiq.errors import checked_number
 from multiq.explain import figures
 from multiq.explain.playing import Moment, play, seen_picture
-from multiq.explain.subject import Subject, check_count
+from multiq.explain.subject import Subject
 from multiq.runs.manifest import Which
 from multiq.runs.reading import Folder
 from multiq.training.trained import Agent
@@ -116,7 +117,7 @@ def video(
     """The agent's play in an episode's first `steps`. `out` is a .gif or an .mp4."""
     if out is not None:
         figures.kind_of(out, figures.MOVING)
-    counts = check_count("steps", steps, 1, MOST_STEPS), check_count("fps", fps, 1, 120)
+    counts = checked_number("steps", steps, 1, MOST_STEPS), checked_number("fps", fps, 1, 120)
     subject = Subject(agent, checkpoint, trust, env, encoder)
     subject.require("video")
     film = Video(subject, seed, *counts)

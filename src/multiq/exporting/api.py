@@ -7,7 +7,7 @@ from multiq.config.sources import user_path
 from multiq.errors import UsageError
 from multiq.exporting.interface import Interface
 from multiq.networks.own_encoder import MakeEncoder
-from multiq.runs.files import write_atomically, writing
+from multiq.runs.files import write_with_folders
 from multiq.runs.manifest import Which
 from multiq.runs.reading import Folder
 from multiq.training.trained import Agent, as_agent
@@ -30,8 +30,4 @@ def export(
         raise UsageError("Exporting needs jax2onnx. Run: pip install 'jax2onnx>=0.20'")
     from multiq.exporting.graphs import as_model
 
-    content = as_model(interface).SerializeToString()
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, content)
-    return path
+    return write_with_folders(path, as_model(interface).SerializeToString())

@@ -1,6 +1,5 @@
 """What a built-in game offers beyond a JAX environment: a state that can be set and drawn."""
 
-import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Container
 from importlib import import_module
@@ -10,7 +9,6 @@ import gymnasium
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from multiq.config.users_code import USER_PREFIX
-from multiq.errors import UsageError
 
 type Step[State] = tuple[State, Array, Float[Array, ""], Bool[Array, ""], bool, dict[str, Any]]
 
@@ -50,12 +48,3 @@ class Game[State](ABC):
     def completed(self, state: State, given: Container[str]) -> State:
         """After the `given` fields of a fresh state were set: make the others follow them."""
         return state
-
-
-def checked(name: str, value: Any, least: float, most: float, *, whole: bool) -> Any:
-    """A numeric option."""
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (is_number and least <= value <= most) or (whole and value != int(value)):
-        kind = "a whole number" if whole else "a number"
-        raise UsageError(f"{name} can't be {value!r}. It is {kind} from {least:,} to {most:,}.")
-    return int(value) if whole else float(value)

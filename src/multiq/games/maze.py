@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
-from multiq.errors import UsageError
+from multiq.errors import UsageError, checked_number
 from multiq.games import maze_view
-from multiq.games.game import Game, Step, checked
+from multiq.games.game import Game, Step
 from multiq.games.maze_layout import EXIT, FLOOR, START, draw_grid
 from multiq.games.maze_view import Grid, Vector
 from multiq.games.registration import GAMES
@@ -43,9 +43,9 @@ class RaycastMaze(Game[State]):
     action_names = ("forward", "left", "right", "back", "wait")
 
     def __init__(self, size: int = 10, exit_distance: int | None = None) -> None:
-        self.side = checked("size", size, 4, LARGEST_SIZE, whole=True) // 2 * 2 + 1
+        self.side = checked_number("size", size, 4, LARGEST_SIZE) // 2 * 2 + 1
         if exit_distance is not None:
-            exit_distance = checked("exit_distance", exit_distance, 1, 1_000_000, whole=True)
+            exit_distance = checked_number("exit_distance", exit_distance, 1, 1_000_000)
         self.exit_distance = exit_distance
         self.observation_space = spaces.Box(0, 255, (maze_view.SIDE, maze_view.SIDE, 3), np.uint8)
         self.action_space = spaces.Discrete(5)

@@ -11,7 +11,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, UInt32
 
-from multiq.cpu import KEEP_BARRIERS, ONE_THREAD, SMALL_ARRAYS, private_cpu
+from multiq.cpu import SMALL_PROGRAM, private_cpu
 from multiq.games.game import Game
 
 Packed = Float[Array, "numbers"]
@@ -58,5 +58,6 @@ def shared(rules: str, **options: Any) -> PackedGame:
 def _compiled(function: Callable[..., Any]) -> Any:
     # On one thread of the CPU: handing a step to an accelerator takes longer than the step.
     place = jax.sharding.make_single_device_sharding(private_cpu(1, "games"))
-    options = KEEP_BARRIERS | ONE_THREAD | SMALL_ARRAYS
-    return jax.jit(function, in_shardings=place, out_shardings=place, compiler_options=options)
+    return jax.jit(
+        function, in_shardings=place, out_shardings=place, compiler_options=SMALL_PROGRAM
+    )

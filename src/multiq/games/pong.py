@@ -8,9 +8,10 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from multiq.errors import checked_number
 from multiq.games import chance
 from multiq.games.boxes import Box, Canvas, wants_pixels
-from multiq.games.game import Game, Step, checked
+from multiq.games.game import Game, Step
 from multiq.games.registration import GAMES
 
 WIDTH, HEIGHT = 64, 48
@@ -46,7 +47,9 @@ class Pong(Game[State]):
     action_names = ("up", "down", "wait")
 
     def __init__(self, cpu_speed_ratio: float = 0.6, observation: str = "numbers") -> None:
-        self.cpu_speed = HEIGHT * checked("cpu_speed_ratio", cpu_speed_ratio, 0, 10, whole=False)
+        self.cpu_speed = HEIGHT * checked_number(
+            "cpu_speed_ratio", cpu_speed_ratio, 0, 10, whole=False
+        )
         self.pixels = wants_pixels(observation)
         cpu_stride, ball_stride = self.cpu_speed * DT, STEEPEST * DT
         low = [0, -6, -cpu_stride, 0, -ball_stride, -48, -STEEPEST]

@@ -17,8 +17,9 @@ from multiq import cpu
 
 def compiled(function: Callable[..., Any], place: Any = None, **jit_arguments: Any) -> Any:
     on_cpu = jax.sharding.make_single_device_sharding(place or cpu.private_cpu(1))
-    options = cpu.KEEP_BARRIERS | cpu.ONE_THREAD | cpu.SMALL_ARRAYS
-    return jax.jit(function, out_shardings=on_cpu, compiler_options=options, **jit_arguments)
+    return jax.jit(
+        function, out_shardings=on_cpu, compiler_options=cpu.SMALL_PROGRAM, **jit_arguments
+    )
 
 
 @cache

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from multiq.explain.figures import COLOURS, plain
+from multiq.explain.figures import COLOURS, evenly, plain
 from multiq.reporting.run_plots import HEIGHT, one_panel
 from multiq.runs.files import Arrays
 from multiq.studies.comparing import Figures, figures, scored
@@ -28,7 +28,7 @@ def learning_curves(env: str, runs: Mapping[str, Sequence[Arrays]]) -> Figure:
             known = np.isfinite(log["evaluation_score"])
             for step, score in zip(log["step"][known], log["evaluation_score"][known], strict=True):
                 at_step.setdefault(step, []).append(score)
-        steps = _thinned(sorted(at_step), 4 * MOST_COUNTS)
+        steps = evenly(sorted(at_step), 4 * MOST_COUNTS)
         _band(panel, steps, [figures([np.array(at_step[step])]) for step in steps], index)
     return figure
 
@@ -75,7 +75,7 @@ def narrowing(scores: Mapping[str, Scores], label: str) -> tuple[Figure, Figure]
         _with_legend("seeds", y, scores) for y in (label, "variance between seeds")
     )
     for index, own in enumerate(scores.values()):
-        counts = _thinned(range(2, own.shape[1] + 1), MOST_COUNTS)
+        counts = evenly(range(2, own.shape[1] + 1), MOST_COUNTS)
         found = [figures(scored(own[:, :count])) for count in counts]
         _band(estimate, counts, found, index)
         variance.plot(counts, [each.variance for each in found], ".-", color=COLOURS[index])
@@ -98,7 +98,7 @@ def effect(key: str, by_value: Mapping[str, Sequence[Scores]], label: str) -> tu
     estimate.vlines(range(len(values)), low, high)
     estimate.plot(middle, "o")
     variance.bar(range(len(values)), [each.variance for each in found], 0.6)
-    ticks = _thinned(range(len(values)), MOST_TICKS)
+    ticks = evenly(range(len(values)), MOST_TICKS)
     for panel in (estimate, variance):
         slant = (
             {"rotation": 40, "ha": "right"} if sum(len(values[t]) + 2 for t in ticks) > 50 else {}
@@ -121,11 +121,6 @@ def _band(panel: Any, x: Sequence[int], found: Sequence[Figures], index: int) ->
     middle, low, high = np.reshape([each[3:] for each in found], (-1, 3)).T
     panel.fill_between(x, low, high, color=COLOURS[index], alpha=0.15, linewidth=0)
     panel.plot(x, middle, ".-", color=COLOURS[index], markersize=3)
-
-
-def _thinned(items: Sequence[int], most: int) -> list[int]:
-    places = np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)
-    return [items[place] for place in places]
 
 
 def _wrapped(text: str, width: int, most_lines: int) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from multiq.config.schema import Settings
-from multiq.errors import UsageError
+from multiq.errors import extra
 from multiq.runs import files
 from multiq.runs.metrics import Row
 
@@ -14,13 +14,7 @@ FOLDER, SUFFIX = "tensorboard", ".multiq"
 
 
 def tensorboard() -> Any:
-    try:
-        import tensorboardX
-    except ModuleNotFoundError:
-        raise UsageError(
-            "output.tensorboard needs tensorboardX. Run: pip install tensorboardX"
-        ) from None
-    return tensorboardX
+    return extra("tensorboardX", "output.tensorboard")
 
 
 def check(settings: Settings) -> None:

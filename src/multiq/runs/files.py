@@ -83,6 +83,13 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def write_with_folders(path: Path, content: bytes) -> Path:
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, content)
+    return path
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(path.name + PARTIAL)
     with writing(path):

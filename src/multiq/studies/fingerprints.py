@@ -116,7 +116,7 @@ class Fingerprint:
                 module = step.argval
             elif module and step.opname == "IMPORT_FROM":
                 self._module(f"{module}.{step.argval}")
-            elif module and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            elif module and step.opname == "LOAD_ATTR":
                 module += f".{step.argval}"
             else:
                 continue

@@ -39,9 +39,7 @@ class Outcome(BaseModel):
         return self.status in ("finished", "diverged")
 
     def write(self, run: Path) -> None:
-        with files.writing(run):
-            run.mkdir(parents=True, exist_ok=True)
-        files.write_atomically(run / OUTCOME, self.model_dump_json(exclude_unset=True).encode())
+        files.write_with_folders(run / OUTCOME, self.model_dump_json(exclude_unset=True).encode())
 
 
 def read_outcome(run: Path) -> Outcome:

@@ -40,17 +40,17 @@ class Study:
     @property
     def results(self) -> Arrays:
         """The columns of `results.csv`, with an entry for each run that is compared."""
-        return tables.as_columns(self._tables()[RESULTS])
+        return tables.as_columns(self._rows(RESULTS))
 
     @property
     def comparison(self) -> Arrays:
         """The columns of `comparison.csv`, with an entry for each method, the best first."""
-        return tables.as_columns(self._tables()[COMPARISON])
+        return tables.as_columns(self._rows(COMPARISON))
 
     @property
     def tuning(self) -> Arrays:
         """The columns of `tuning.csv`. These scores picked the winners, so they flatter them."""
-        return tables.as_columns(tables.run_rows(self.records.tuning))
+        return tables.as_columns(self._rows(TUNING))
 
     def scores(self, method: str, env: str | None = None) -> NDArray[np.float64]:
         """Each seed's own score, and NaN for a run that didn't finish."""
@@ -74,15 +74,16 @@ class Study:
 
     def write_tables(self) -> None:
         (self.path / TUNING).unlink(missing_ok=True)
-        for name, rows in (self._tables() | {TUNING: tables.run_rows(self.records.tuning)}).items():
-            if rows:
+        for name in (RESULTS, COMPARISON, TUNING):
+            if rows := self._rows(name):
                 write_atomically(self.path / name, tables.as_csv(rows))
 
-    def _tables(self) -> dict[str, tables.Rows]:
-        return {
-            RESULTS: tables.run_rows(self.records.compared, self.standings),
-            COMPARISON: [standing._asdict() for standing in self.standings],
-        }
+    def _rows(self, table: str) -> tables.Rows:
+        if table == TUNING:
+            return tables.run_rows(self.records.tuning)
+        if table == RESULTS:
+            return tables.run_rows(self.records.compared, self.standings)
+        return [standing._asdict() for standing in self.standings]
 
     def _runs(self, method: str, env: str | None) -> list[Record]:
         envs = list(self.design.envs)

@@ -48,13 +48,7 @@ class Evaluation:
         """The mean score less the baseline's."""
         if self.baseline is None:
             raise UsageError("There is nothing to compare with. Give `evaluate` a baseline.")
-        from scipy.special import stdtrit
-
-        pairs = self.scores - self.baseline.scores
-        mean, count = float(pairs.mean()), len(pairs)
-        error = pairs.std(ddof=1) / math.sqrt(count) if count > 1 else math.nan
-        margin = float(stdtrit(count - 1, 0.975) * error)
-        return Difference(mean, mean - margin, mean + margin)
+        return Difference(*mean_with_interval(self.scores - self.baseline.scores))
 
     def as_json(self) -> str:
         return json.dumps(self._fields())
@@ -80,6 +74,16 @@ class Evaluation:
 
     def __repr__(self) -> str:
         return f"<Evaluation: mean score {self}>"
+
+
+def mean_with_interval(values: NDArray[np.float64]) -> tuple[float, float, float]:
+    """The mean, and the ends of Student's 95% interval, which are NaN for one value."""
+    from scipy.special import stdtrit
+
+    mean, count = float(values.mean()), len(values)
+    error = values.std(ddof=1) / math.sqrt(count) if count > 1 else math.nan
+    margin = float(stdtrit(count - 1, 0.975) * error)
+    return mean, mean - margin, mean + margin
 
 
 class Difference(NamedTuple):

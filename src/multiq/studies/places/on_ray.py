@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from multiq.errors import UsageError, describe
+from multiq.errors import UsageError, describe, extra
 from multiq.processes import available_cores, starting_programs
 from multiq.runs.reading import METRICS
 from multiq.studies.outcomes import record_loss
 from multiq.studies.performing import perform
-from multiq.studies.places.place import SECONDS_BETWEEN_REPORTS, SECONDS_TO_SAVE, Place, extra
+from multiq.studies.places.place import SECONDS_BETWEEN_REPORTS, SECONDS_TO_SAVE, Place
 from multiq.studies.tasks import ATTEMPTS, PICKLED, VARIABLES, Activity, Recipe, Task
 
 # Ray's least. A task passes only settings, and its results go to the folder.
@@ -41,7 +41,7 @@ def local_cluster() -> Iterator[Any]:
     }
     with tempfile.TemporaryDirectory() as home, ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, variables))
-        ray = extra("ray", "ray")
+        ray = extra("ray", "--on ray")
         # It was read when Ray was imported, which the user may have done already.
         stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
         # Without this file at home, Ray asks the clouds' metadata servers where it is running,
@@ -66,7 +66,7 @@ class Ray(Place):
     def check(self, recipes: Iterable[Recipe]) -> None:
         # Not imported yet: it reads a local cluster's variables as it loads.
         if not find_spec("ray"):
-            extra("ray", "ray")
+            extra("ray", "--on ray")
 
     def close(self) -> None:
         self._held.close()
@@ -92,7 +92,7 @@ class Ray(Place):
         return sys.modules["ray"]
 
     def _connect(self, address: str) -> None:
-        ray = extra("ray", "ray")
+        ray = extra("ray", "--on ray")
         self._held.callback(ray.shutdown)
         try:
             ray.init(address, **QUIET)

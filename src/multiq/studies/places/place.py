@@ -2,12 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
 from multiq.config.study_schema import StudySettings
-from multiq.errors import UsageError
 from multiq.studies.tasks import Activity, Recipe, Task
 
 SECONDS_TO_SAVE = 60
@@ -31,12 +28,3 @@ class Place(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Give up whatever was started for the study."""
-
-
-def extra(module: str, name: str) -> ModuleType:
-    try:
-        return import_module(module)
-    except ModuleNotFoundError:
-        raise UsageError(
-            f"--on {name} needs {module}, which is not installed. Run: pip install {module}"
-        ) from None

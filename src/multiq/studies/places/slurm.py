@@ -17,12 +17,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from multiq.errors import UsageError
+from multiq.errors import UsageError, extra
 from multiq.runs.files import write_atomically
 from multiq.studies.design import RUN_FOLDER
 from multiq.studies.outcomes import has_outcome, record_loss
 from multiq.studies.performing import perform
-from multiq.studies.places.place import Place, extra
+from multiq.studies.places.place import Place
 from multiq.studies.tasks import SCRATCH, SUBMISSION, Activity, Recipe, Task
 
 # Slurm's default MaxArraySize allows no more.
@@ -41,7 +41,7 @@ class Job:
         perform(task, signal.SIGUSR2)
 
     def checkpoint(self, task: Task) -> Any:
-        return extra("submitit", "slurm").helpers.DelayedSubmission(self, task)
+        return extra("submitit", "--on slurm").helpers.DelayedSubmission(self, task)
 
 
 class Slurm(Place):
@@ -50,7 +50,7 @@ class Slurm(Place):
         return set()
 
     def check(self, recipes: Iterable[Recipe]) -> None:
-        extra("submitit", "slurm")
+        extra("submitit", "--on slurm")
         if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
             raise UsageError("There is no sbatch here. Run this on the cluster's login node.")
         if "%" in str(self.folder):
@@ -86,7 +86,7 @@ class Slurm(Place):
             raise
 
     def _submit(self, tasks: list[Task]) -> Path:
-        submitit, settings = extra("submitit", "slurm"), self.settings.slurm
+        submitit, settings = extra("submitit", "--on slurm"), self.settings.slurm
         submission = self.folder / SCRATCH / f"{SUBMISSION}{secrets.token_hex(4)}"
         submission.mkdir(mode=0o700)
         write_atomically(submission / RUNS, json.dumps([task.runs[0] for task in tasks]).encode())
