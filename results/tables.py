@@ -2,45 +2,48 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
-from scipy import stats
 
 from multiq.studies.significance import Verdict, judge
 from multiq.studies.statistics import Scores
+from multiq.training.results import mean_with_interval
 
 HERE = Path(__file__).parent
 DRAWS = 10_000
+TABLE_4 = {"DQN": "28.79", "DDQN": "16.97", "MDQN2 1.0": "17.20", "MDQN2 0.0": "14.08"}
+TABLE_4 |= {"MDQN3 1.0": "12.15", "MDQN3 0.0": "9.33"}
 SCORES = {"Last agent": "final", "Best agent": "best", "Area": "area"}
 
 
 def read(study: str, column: str) -> dict[str, Scores]:
+    """Each method's, without any step size in its name. A run that diverged has the lowest."""
     found = defaultdict(list)
     with (HERE / study / "results.csv").open(encoding="utf-8") as file:
         for row in csv.DictReader(file):
-            found[row["method"]].append(float(row[column]))
-    return {method: np.array(scores) for method, scores in found.items()}
+            cell = "nan" if row["status"] == "diverged" else row[column]
+            found[row["method"].rpartition(", ")[2]].append(float(cell))
+    lowest = np.nanmin(list(found.values()))
+    return {method: np.nan_to_num(scores, nan=lowest) for method, scores in found.items()}
 
 
 def number(value: float) -> str:
-    return f"{value:,.{0 if abs(value) >= 1_000 else 1 if abs(value) >= 1 else 2}f}".replace(
-        "-", "−"
-    )
+    digits = 0 if abs(value) >= 1_000 else 1 if abs(value) >= 1 else 2
+    return f"{value:,.{digits}f}".replace("-", "−")
 
 
 def estimate(scores: Scores) -> str:
-    """The mean, and its 95% interval by Student's t."""
-    mean, half = scores.mean(), stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores)
-    return number(mean) + f" ({number(mean - half)} to {number(mean + half)})" * bool(half)
+    mean, low, high = mean_with_interval(scores)
+    return number(mean) + f" ({number(low)} to {number(high)})" * (low < high)
 
 
 def verdicts(
-    scores: dict[str, Scores], baseline: str, words: str = "better worse"
+    scores: dict[str, Scores], baseline: str, better: str = "better", worse: str = "worse"
 ) -> dict[str, str]:
     def shown(verdict: Verdict) -> str:
-        word = dict(zip(("better", "worse"), words.split(), strict=True)).get(verdict.kind)
+        word = {"better": better, "worse": worse}.get(verdict.kind)
         chance = "< 0.001" if verdict.p_value < 0.001 else f"= {verdict.p_value:.3f}"
         return f"**{word}** (p {chance})" if word else verdict.kind
 
@@ -54,28 +57,31 @@ def table(heads: list[str], rows: Iterable[Iterable[str]]) -> str:
     return "\n".join([lines[0], "|---" + "|--:" * (len(heads) - 1) + "|", *lines[1:]])
 
 
-def standings(study: str, baseline: str = "base") -> str:
+def standings(study: str, baseline: str = "base", surveys: Mapping[str, str] = {}) -> str:
+    """`surveys` has the paper's score for each method."""
     final, area, minutes = (read(study, column) for column in ("final", "area", "minutes"))
     by_final, by_area = verdicts(final, baseline), verdicts(area, baseline)
     rows = [
         (
             f"`{name}`",
+            *([surveys[name]] if surveys else []),
             estimate(final[name]),
             by_final[name],
             estimate(area[name]),
             by_area[name],
-            f"{minutes[name].mean():.1f}",
+            f"{np.median(minutes[name]):.1f}",
         )
         for name in sorted(area, key=lambda name: -area[name].mean())
     ]
-    return table(["Method", "Last agent", "Verdict", "Area", "Verdict", "Minutes"], rows)
+    ours = ["Last agent", "Verdict", "Area", "Verdict", "Minutes"]
+    return table(["Method", *["The survey"] * bool(surveys), *ours], rows)
 
 
-def spreads(study: str, baseline: str = "base") -> str:
+def spreads(study: str) -> str:
     """Distances from the median are compared, as in Brown and Forsythe's test."""
     area = read(study, "area")
     distances = {name: abs(scores - np.median(scores)) for name, scores in area.items()}
-    judged = verdicts(distances, baseline, "wider narrower")
+    judged = verdicts(distances, "base", "wider", "narrower")
     rows = [
         (f"`{name}`", number(area[name].var(ddof=1)), estimate(distances[name]), judged[name])
         for name in area
@@ -97,7 +103,8 @@ def pair(study: str, method: str, baseline: str = "base") -> str:
     """One comparison, chosen before the study ran, and so not corrected for any others."""
     rows = []
     for name, column in SCORES.items():
-        both = {key: read(study, column)[key] for key in (method, baseline)}
+        scores = read(study, column)
+        both = {key: scores[key] for key in (method, baseline)}
         rows.append((name, *map(estimate, both.values()), verdicts(both, baseline)[method]))
     return table(["Score", f"`{method}`", f"`{baseline}`", "Verdict"], rows)
 
@@ -113,6 +120,9 @@ def alone(study: str) -> str:
 def tables() -> list[str]:
     return [
         alone("survey-dqn"),
+        standings("survey-table-4", "DDQN", TABLE_4),
+        standings("pong-variants", "DDQN"),
+        standings("maze-variants", "DDQN"),
         pair("survey-boost", "learning.boost=false"),
         standings("flappy-methods"),
         pair("flappy-methods", "gru", "relu"),

@@ -183,6 +183,13 @@ def test_the_results_page_has_the_tables_of_the_kept_results():
     assert [table for table in tables["tables"]() if table not in page] == []
 
 
+def test_a_kept_run_that_diverged_counts_as_the_lowest():
+    rows = ["method,status,final", "a,finished,3", "a,diverged,", "b,finished,2", "b,finished,5"]
+    Path("results.csv").write_text("\n".join(rows))
+    scores = runpy.run_path(ROOT / "results/tables.py")["read"](Path.cwd(), "final")
+    assert {name: own.tolist() for name, own in scores.items()} == {"a": [3, 2], "b": [2, 5]}
+
+
 def test_the_settings_page_is_current(cli):
     assert (ROOT / "docs/settings.md").read_text() == cli("settings", "--markdown")[1]
 
