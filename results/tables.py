@@ -121,6 +121,7 @@ def tables() -> list[str]:
     return [
         alone("survey-dqn"),
         standings("survey-table-4", "DDQN", TABLE_4),
+        standings("pong-as-surveyed", "DDQN"),
         standings("pong-variants", "DDQN"),
         standings("maze-variants", "DDQN"),
         pair("survey-boost", "learning.boost=false"),

@@ -17,6 +17,7 @@ RUNS = {
     "flappy-methods": 19 * 10,
     "flappy-networks": 11 * 10,
     "maze-variants": 3 * 10,
+    "pong-as-surveyed": 3 * 10,
     "pong-variants": 3 * 10,
     "survey-boost": 2 * 10,
     "survey-figure-3": 40,
@@ -79,7 +80,7 @@ def test_a_shrunk_study_trains_every_method(name, monkeypatch):
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str("table-5" not in name))
     tiny = {"learning.warmup": 64, "replay.capacity": 5_000, "env.step_limit": 20}
     tiny |= {"evaluation": {"episodes": 1, "final_episodes": 1, "interval": 10_000}}
-    steps = 8_192 if name.startswith(("flappy", "maze")) else 128
+    steps = 8_192 if name.startswith(("flappy", "maze", "pong-variants")) else 128
     study = multiq.study(name, seeds=1, steps=steps, settings=tiny, quiet=True)
     assert study.results["status"].tolist() == len(methods(name)) * ["finished"]
     for method in study.results["method"]:
