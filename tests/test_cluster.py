@@ -119,12 +119,14 @@ def test_on_slurm_a_job_that_runs_out_of_time_is_requeued():
         {"seeds": 1, "slurm": {"minutes": 1}}, endless | {"output.log_interval": 10**5}
     )
     study = command("study", file, "--on", "slurm", **INTERRUPTIBLE)
-    run = under_way()
+    run = until(lambda: next(Path("studies/s").glob("*/seed-*"), None))
+    # On a slow machine, the first job's time may go on compiling.
+    until(lambda: last_step(run) or restart_at_once())
     until(lambda: jobs("--states=PENDING"))
     saved = StoredRun(run).manifest.step
     assert saved >= last_step(run) > 0
     restart_at_once()
-    until(lambda: last_step(run) > saved + 100_000)
+    until(lambda: last_step(run) > saved + 100_000 or restart_at_once())
 
     worker = holder(run)
     os.killpg(study.pid, signal.SIGINT)

@@ -12,7 +12,8 @@ from studying import WALK, planned, settings_of, write_study
 from support import Countdown, Walk, scaled_max
 
 import multiq
-from multiq.config.study_schema import Range
+from multiq.config.study_schema import Range, SlurmSettings
+from multiq.studies.places.slurm import warning_seconds
 
 GAMMAS = {"learning.gamma": [0.9, 0.99]}
 MDQN = {"learning": {"rule": "multi", "members": 3}}
@@ -187,6 +188,11 @@ def test_what_cannot_run_here_is_refused(cli):
     assert "`multiq study`" in cli("train", write_study({"seeds": 2}))[2]
     Path("results.csv").write_text("mine")
     assert "not from a study" in cli("study", write_study(), "--out", ".")[2]
+
+
+@pytest.mark.parametrize(("minutes", "seconds"), [(1, 1), (2, 30), (3, 60), (4, 90), (60, 90)])
+def test_a_short_slurm_job_is_not_warned_in_its_first_half(minutes, seconds):
+    assert warning_seconds(SlurmSettings(minutes=minutes)) == seconds
 
 
 def test_tuning_gives_each_method_as_many_draws_from_its_own_ranges():

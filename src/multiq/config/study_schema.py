@@ -67,7 +67,7 @@ class SlurmSettings(Section):
     minutes: Whole = Field(default=60, ge=1, le=10**6)
     """A job's time limit. A run that needs longer saves, is requeued and goes on."""
     warning_seconds: Whole = Field(default=90, ge=1, le=65_535)
-    """How long before its limit a job is told to save, up to half of the limit."""
+    """How long before its limit a job is told to save. It keeps half of its time for work."""
     cpus: Whole | None = Field(default=None, ge=1, le=4_096)
     """For each job. Unset: `threads`, or `env.workers` if that is more."""
     gpus: Whole = Field(default=0, ge=0, le=64)

@@ -17,6 +17,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from multiq.config.study_schema import SlurmSettings
 from multiq.errors import UsageError, extra
 from multiq.runs.files import write_atomically
 from multiq.studies.design import RUN_FOLDER
@@ -30,6 +31,8 @@ ARRAY_SIZE = 1_000
 MOST_TIMEOUTS = 100
 MEMORY_MARGIN = 1.5
 LONGEST_PAUSE = 30
+# Slurm looks at time limits this often, and so sends a warning up to this much sooner than asked.
+CHECK_SECONDS = 30
 RUNS = "runs.json"
 OVER = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
 OVER |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
@@ -96,7 +99,7 @@ class Slurm(Place):
             job_name=submission.name,
             partition=settings.partition,
             time=settings.minutes,
-            signal_delay_s=min(settings.warning_seconds, 30 * settings.minutes),
+            signal_delay_s=warning_seconds(settings),
             cpus_per_task=settings.cpus or max(task.recipe.cores for task in tasks),
             gpus_per_node=settings.gpus or None,
             mem=f"{math.ceil(1024 * gigabytes)}M",
@@ -142,6 +145,11 @@ class Slurm(Place):
         last = f"Its log ends: {log.splitlines()[-1]}" if log else "It left no log."
         ending = f"as {state}" if state else "early"
         record_loss(self.folder / run, f"Its Slurm job ended {ending}. {last}", log)
+
+
+def warning_seconds(settings: SlurmSettings) -> int:
+    """Leaves a job half of its time: one that is warned as it starts dies, or gets nowhere."""
+    return max(min(settings.warning_seconds, 30 * settings.minutes - CHECK_SECONDS), 1)
 
 
 def _options(given: dict[str, Any]) -> dict[str, Any]:
