@@ -11,6 +11,23 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def configure_jax(name, value):
+    """Here, and in the processes that a test starts."""
+    import jax
+
+    jax.config.update(name, value)
+    os.environ[name.upper()] = str(value)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Most tests are short runs, which take half the time without LLVM's passes. XLA's still run.
+
+    A hook, so that it also holds for the fixtures that a module's tests share.
+    """
+    configure_jax("jax_disable_most_optimizations", not item.get_closest_marker("optimised"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _shared_compilations(tmp_path_factory):
     """Many tests, and the processes they start, compile the same few programs."""
@@ -27,8 +44,7 @@ def _shared_compilations(tmp_path_factory):
         # Products are otherwise too coarse to compare with values worked by hand.
         options["jax_default_matmul_precision"] = "highest"
     for name, value in options.items():
-        jax.config.update(name, value)
-        os.environ[name.upper()] = str(value)
+        configure_jax(name, value)
 
 
 @pytest.fixture(autouse=True)
@@ -75,13 +91,3 @@ def rlax():
 
     rlax._src.distributions.categorical_cross_entropy = optax.softmax_cross_entropy
     return rlax
-
-
-@pytest.fixture
-def quick_compiling():
-    """For tests of many short runs. XLA's own passes still run, and only LLVM's are left out."""
-    import jax
-
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)

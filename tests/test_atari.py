@@ -19,7 +19,7 @@ from multiq.envs.screens import as_frame
 from multiq.training.driver import tree_bytes
 
 pytest.importorskip("ale_py")
-pytestmark = [pytest.mark.long, pytest.mark.usefixtures("quick_compiling")]
+pytestmark = pytest.mark.long
 
 BRIEF = {
     "steps": 200,

@@ -16,8 +16,6 @@ from support import TINY, Countdown, Walk
 import multiq
 from multiq.envs.infos import Told
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
-
 
 class Remembering:
     """An agent as a plain function, which needs telling when an episode begins."""

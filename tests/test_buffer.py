@@ -10,6 +10,8 @@ from support import ROOT
 from multiq.replay import ReplayBuffer
 from multiq.replay.mailbox import Mailbox
 
+pytestmark = pytest.mark.optimised
+
 SAMPLINGS = ["uniform", "without_replacement", "proportional", "ranked"]
 
 

@@ -116,7 +116,6 @@ def test_mistakes_are_named(cli):
 
 
 @pytest.mark.combinations
-@pytest.mark.usefixtures("quick_compiling")
 @pytest.mark.parametrize("bundle", NEWER)
 def test_it_resumes_exactly_and_is_mapped(bundle):
     settings = SMALL | {"network.history": 2, "network.recurrence": "gru"}
@@ -132,7 +131,6 @@ def test_it_resumes_exactly_and_is_mapped(bundle):
 
 
 @pytest.mark.combinations
-@pytest.mark.usefixtures("quick_compiling")
 @pytest.mark.parametrize("bundle", ["rainbow", "iqn", "bootstrapped-dqn", "pqn"])
 def test_it_trains_on_a_gymnasium_environments_pictures_resumes_and_is_explained(bundle):
     settings = SMALL | {"env.lag": 8, "env.step_limit": 9}

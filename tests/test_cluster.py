@@ -31,6 +31,7 @@ from multiq.studies.places.on_ray import local_cluster
 from multiq.studies.watching import last_step
 
 pytestmark = [
+    pytest.mark.optimised,
     pytest.mark.cluster,
     pytest.mark.skipif("INSIDE_SLURM_NAMESPACES" not in os.environ, reason="run make test-cluster"),
 ]

@@ -13,7 +13,6 @@ from multiq.config.validation import dotted
 from multiq.replay.storage import CONTINUED, KIND, NO_STEP, PAUSED, REWARD, TERMINATED
 from multiq.training import resets
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
 either_driver = pytest.mark.parametrize("env", ["support:Stairs", "gyms:Stairs"])
 
 BRIEF = dotted(TINY) | {"steps": 40, "env.copies": 1, "env.lag": 0, "output.log_interval": 10}

@@ -35,18 +35,22 @@ def run_page(page, monkeypatch):
     return script
 
 
+@pytest.mark.optimised
 def test_the_readme_masters_flappy_bird(monkeypatch):
     script = run_page(ROOT / "README.md", monkeypatch)
     assert script.agent.result.mean_score >= 250
     assert script.action in (0, 1)
 
 
+@pytest.mark.long
+@pytest.mark.optimised
 def test_the_page_on_environments_finds_the_way_along_the_corridor(monkeypatch):
     script = run_page(ROOT / "docs/environments.md", monkeypatch)
     assert script.agent.q_values(4).tolist() == pytest.approx([0.81, 1], abs=0.05)
 
 
 @pytest.mark.long
+@pytest.mark.optimised
 def test_the_page_on_gymnasium_beats_every_fixed_stock_level(monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     script = run_page(ROOT / "docs/gymnasium.md", monkeypatch)
@@ -66,7 +70,6 @@ def test_the_page_on_gymnasium_beats_every_fixed_stock_level(monkeypatch):
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("quick_compiling")
 def test_the_pages_on_pictures_and_atari_run(monkeypatch):
     pytest.importorskip("ale_py")
     run_page(ROOT / "docs/pictures.md", monkeypatch)
@@ -106,6 +109,8 @@ def test_the_page_on_curricula_has_three_levels(monkeypatch):
     assert len(resolve("growing.toml", {}).curriculum.options_by_level()) == 3
 
 
+@pytest.mark.long
+@pytest.mark.optimised
 def test_the_page_on_adding_a_game_catches_every_fruit(monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     script = run_page(ROOT / "docs/adding-a-game.md", monkeypatch)
@@ -117,6 +122,7 @@ def test_the_page_on_adding_a_game_catches_every_fruit(monkeypatch):
 
 
 @pytest.mark.long
+@pytest.mark.optimised
 def test_short_runs_of_the_presets_learn_pong_and_the_maze():
     # Random play scores about −11 and 0.35.
     assert multiq.train("pong", steps=6_000_000, quiet=True).result.mean_score > -3
@@ -133,6 +139,7 @@ def test_the_page_on_methods_trains_with_a_rule_of_its_own(monkeypatch):
 
 
 @pytest.mark.long
+@pytest.mark.optimised
 def test_the_pages_on_studies_run(monkeypatch, cli):
     script = run_page(ROOT / "docs/studies.md", monkeypatch)
     assert script.study.results["status"].tolist() == 10 * ["finished"]
@@ -142,6 +149,7 @@ def test_the_pages_on_studies_run(monkeypatch, cli):
 
 
 @pytest.mark.long
+@pytest.mark.optimised
 def test_the_pages_on_seeing_and_reports_run(monkeypatch):
     values = run_page(ROOT / "docs/seeing.md", monkeypatch).picture.values[0]
     # The corridor to the gap, against the pipe above it and below it.
@@ -152,6 +160,7 @@ def test_the_pages_on_seeing_and_reports_run(monkeypatch):
 
 
 @pytest.mark.long
+@pytest.mark.optimised
 def test_the_worked_example_beats_the_rule_of_thumb_and_ships(monkeypatch):
     pytest.importorskip("jax2onnx")
     script = run_page(ROOT / "docs/inventory.md", monkeypatch)

@@ -110,6 +110,7 @@ def test_with_several_copies_only_the_episodes_that_ended_earn_updates():
         assert np.array(state.learner.updates) == 4 * (played + 1) - running
 
 
+@pytest.mark.long
 def test_a_debt_longer_than_a_block_is_paid_as_one_that_fits():
     settings = SHORT | {
         "learning.after": "episode",
@@ -125,7 +126,6 @@ def test_a_debt_longer_than_a_block_is_paid_as_one_that_fits():
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("quick_compiling")
 @pytest.mark.parametrize(
     "changes",
     [

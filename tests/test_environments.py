@@ -115,11 +115,11 @@ class TestGymnax:
         return pytest.importorskip("gymnax")
 
     @pytest.mark.long
+    @pytest.mark.optimised
     def test_the_defaults_learn_cartpole(self):
         assert multiq.train("gymnax:CartPole-v1", quiet=True).result.mean_score > 400
 
     @pytest.mark.long
-    @pytest.mark.usefixtures("quick_compiling")
     @pytest.mark.parametrize("name", ["Breakout-MinAtar", "FrozenLake-misc", "Catch-bsuite"])
     def test_other_kinds_of_observation_train(self, gymnax, name):
         agent = multiq.train(f"gymnax:{name}", settings=SHORT, quiet=True)

@@ -14,7 +14,7 @@ from multiq.config.validation import dotted
 from multiq.runs.checkpoints import Checkpoints
 from multiq.runs.reading import StoredRun
 
-pytestmark = [pytest.mark.combinations, pytest.mark.usefixtures("quick_compiling")]
+pytestmark = pytest.mark.combinations
 
 BASE = dotted(TINY) | {
     "env.id": "support:Walk",

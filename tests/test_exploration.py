@@ -95,7 +95,6 @@ BANDITS = [lambda: Tabular([[0] * 3], [[0] * 3]), lambda: gyms.Table([[0] * 3], 
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("quick_compiling")
 @pytest.mark.parametrize("env", BANDITS, ids=["compiled", "host"])
 def test_an_episode_follows_one_member_and_each_is_as_likely(env):
     def opinions(network):
@@ -110,7 +109,6 @@ def test_an_episode_follows_one_member_and_each_is_as_likely(env):
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("quick_compiling")
 @pytest.mark.parametrize("env", BANDITS, ids=["compiled", "host"])
 def test_without_epsilon_only_noise_varies_the_actions(env):
     assert len(np.unique(played(env, {}))) == 1

@@ -22,7 +22,7 @@ from multiq.envs.making import make_environment
 from multiq.networks.scaling import first_scaling
 
 pytest.importorskip("jax2onnx")
-pytestmark = [pytest.mark.long, pytest.mark.usefixtures("quick_compiling")]
+pytestmark = pytest.mark.long
 
 
 class Pooled(eqx.Module):

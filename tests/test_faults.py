@@ -222,7 +222,6 @@ class Exploding(Countdown):
 EXPLODING = SHORT | {"env.step_limit": None, "evaluation.step_limit": 3}
 
 
-@pytest.mark.usefixtures("quick_compiling")
 def test_divergence_names_the_step_and_keeps_the_last_finite_agent():
     each_round = EXPLODING | {"output.log_interval": 4}
     with pytest.raises(DivergenceError, match=r"by step 712\. .* is from step 708\.") as raised:
@@ -277,7 +276,6 @@ def test_an_evaluation_that_is_interrupted_is_made_on_resuming(
     assert_same_run("run", short)
 
 
-@pytest.mark.usefixtures("quick_compiling")
 def test_an_interrupt_does_not_wait_for_a_gymnasium_evaluation(ctrl_c):
     longest = []
 

@@ -15,6 +15,8 @@ from multiq.envs.making import make_environment
 from multiq.games import flappy_art
 from multiq.games.flappy import BIRD_COLOUR, OBSTACLE_COLOUR, FlappyBird, State
 
+pytestmark = pytest.mark.optimised
+
 ID = "multiq/FlappyBird-v0"
 FIELDS = ("y", "velocity", "flap_pending", "just_flapped", "pipe_x", "gap_top")
 FLAP, WAIT = 0, 1

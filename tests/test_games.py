@@ -11,6 +11,8 @@ from gymnasium.utils.env_checker import check_env
 from multiq import UsageError
 from multiq.games.registration import GAMES
 
+pytestmark = pytest.mark.optimised
+
 PIXELS = {"observation": "pixels"}
 VERSIONS = [*((name, {}) for name in GAMES), *((name, PIXELS) for name in list(GAMES)[:2])]
 

@@ -15,8 +15,6 @@ from multiq.explain.attention import Attender
 from multiq.explain.playing import play
 from multiq.explain.subject import Subject
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
-
 PICTURE = np.array([[1, 0, 0, 3], [2, 0, 0, 0], [0, 0, 4, 0], [0, 1, 0, 0]], np.float32)
 LINEAR = {"env.scaling": "none", "network": {"dueling": False}, "network.hidden": []}
 

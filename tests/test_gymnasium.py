@@ -21,8 +21,6 @@ from multiq.config.validation import dotted
 from multiq.envs.describing import describe_spaces
 from multiq.envs.making import make_environment
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
-
 SMALL = dotted(TINY) | {"env.lag": 10}
 
 

@@ -19,7 +19,6 @@ from multiq.training import filling
 from multiq.training.equipment import Equipment, Handed
 from multiq.training.run import Run
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
 BASE = dotted(TINY) | {"replay.capacity": 1_000}
 LOGGED = BASE | {"start.log": "log.npz"}
 

@@ -72,6 +72,7 @@ def test_the_quantile_loss_by_hand(threshold, loss, slopes):
 
 @pytest.mark.parametrize("terminated", [False, True])
 @pytest.mark.parametrize("rule", ["max", "double"])
+@pytest.mark.optimised
 def test_losses_equal_rlax(rlax, rule, terminated):
     online, target = np.random.default_rng(3).standard_normal((2, 3, 5), np.float32) * 2
     batch, step = window([0.7, -0.2], 2, terminated), (1, 0.6, 0.0 if terminated else 0.25)
@@ -234,6 +235,7 @@ class Gamble:
     ("head", "stake", "threshold"),
     [("c51", 1, 0), ("c51", 1e-3, 0), ("qr", 1, 0), ("qr", 1e3, 1), ("iqn", 1, 0)],
 )
+@pytest.mark.optimised
 def test_each_head_recovers_a_known_distribution(head, stake, threshold):
     settings = {"network.head": head, "learning.quantile_threshold": threshold}
     settings |= {"env.options.stake": stake, "learning.gamma": 0.5, "replay.capacity": 40_000}
@@ -248,6 +250,7 @@ def test_each_head_recovers_a_known_distribution(head, stake, threshold):
 
 
 @pytest.mark.long
+@pytest.mark.optimised
 def test_c51s_support_reaches_a_value_that_no_cut_episode_collects():
     env = Tabular([[0]], [[1]], step_limit=5)
     settings = CONVERGING | {"network.head": "c51", "env.scaling": "none"}
@@ -255,7 +258,6 @@ def test_c51s_support_reaches_a_value_that_no_cut_episode_collects():
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("quick_compiling")
 def test_a_distribution_has_every_members_atoms_in_order_and_none_for_a_forbidden_action():
     settings = TINY | {"network.head": "qr", "network.atoms": 4, "learning.members": 2}
     multiq.train(Masked, settings=settings, out="run", quiet=True)

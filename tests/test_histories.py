@@ -51,6 +51,8 @@ def played(agent, observations, rewards=(None,) * 3):
     ],
     ids=["too short", "stacked", "relu", "lstm", "gru at every frame", "differences"],
 )
+@pytest.mark.long
+@pytest.mark.optimised
 def test_a_cue_is_remembered_as_far_as_the_history_reaches(settings, last):
     longer = {"replay.capacity": 20_000, "learning.steps_per_update": 4}
     agent = multiq.train(Cue, settings=CONVERGING | longer | settings, quiet=True)

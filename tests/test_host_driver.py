@@ -108,7 +108,6 @@ class HostedRing(gymnasium.Env):
         return tuple(outcome)
 
 
-@pytest.mark.usefixtures("quick_compiling")
 @pytest.mark.parametrize(
     "settings",
     [
@@ -136,7 +135,6 @@ class Dawdling(Drift):
         return super().step(action)
 
 
-@pytest.mark.usefixtures("quick_compiling")
 def test_timing_workers_and_where_calls_end_change_nothing():
     settings = SMALL | {"env.copies": 3, "network.history": 2, "exploration.stuck_steps": 50}
     whole = played(Drift, settings, (0, 130))
@@ -147,7 +145,6 @@ def test_timing_workers_and_where_calls_end_change_nothing():
     assert (np.asarray(other.tally.episodes) != np.asarray(whole.tally.episodes)).any()
 
 
-@pytest.mark.usefixtures("quick_compiling")
 def test_each_copy_explores_on_its_own_and_updates_follow_the_steps():
     settings = {"env.copies": 7, "steps": 7_000, "replay.capacity": 7_007, "exploration.end": 1}
     settings |= {"learning.steps_per_update": 4, "learning.warmup": 200}
@@ -168,7 +165,6 @@ def test_a_lost_life_ends_the_target_and_not_the_score():
     assert agent.result.overestimation == pytest.approx(0, abs=0.02)
 
 
-@pytest.mark.usefixtures("quick_compiling")
 def test_evaluation_plays_fresh_whole_episodes_and_favours_no_length():
     agent = multiq.train(Timer, settings=SMALL | {"env.copies": 8}, quiet=True)
     many = multiq.evaluate(agent, episodes=2_000)
@@ -178,7 +174,6 @@ def test_evaluation_plays_fresh_whole_episodes_and_favours_no_length():
     assert agent.result.mean_score != agent.metrics["evaluation_score"][-1]
 
 
-@pytest.mark.usefixtures("quick_compiling")
 def test_the_agent_acts_as_it_was_evaluated():
     remembering = {"network": {"history": 3, "recurrence": "gru", "previous_step": True}}
     agent = multiq.train(Drift, settings=SMALL | remembering, quiet=True)
@@ -204,7 +199,6 @@ def test_the_agent_acts_as_it_was_evaluated():
     assert result.scores == len(values) / 2 > 1
 
 
-@pytest.mark.usefixtures("quick_compiling")
 def test_an_endless_episode_is_cut_sooner_in_periodic_evaluations():
     settings = SMALL | {"evaluation.step_limit": 1_500, "evaluation.interval": 400}
     agent = multiq.train(Table([[0]], [[1]]), settings=settings, quiet=True)
@@ -222,7 +216,6 @@ def stored_steps(folder, copies, slots):
     return replay.observations[0].reshape(copies, -1), replay.steps[:, KIND].reshape(copies, -1)
 
 
-@pytest.mark.usefixtures("quick_compiling")
 @pytest.mark.parametrize(
     ("rounds", "limit", "seen", "kinds"),
     [
@@ -246,7 +239,6 @@ def test_resuming_cuts_the_episode_in_progress_and_keeps_the_schedules(rounds, l
     assert agent.metrics["epsilon"][-1] == schedule.epsilon(first.settings, 40) < 0.7
 
 
-@pytest.mark.usefixtures("quick_compiling")
 def test_a_run_stored_in_format_3_opens_and_resumes():
     shutil.copytree(ROOT / "tests/data/run-format-3", "run")
     picture = np.arange(37 * 40).reshape(37, 40) % 256

@@ -110,12 +110,14 @@ def killed_study(kills, seed):
 
 @pytest.mark.kills
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.optimised
 def test_thirty_kills_of_a_run(name):
     assert killed_run(name, 30)["within a checkpoint"]
 
 
 @pytest.mark.kills
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.optimised
 def test_twenty_five_kills_of_a_study(seed):
     assert killed_study(25, seed)["within a checkpoint"]
 

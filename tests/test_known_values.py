@@ -6,6 +6,8 @@ from support import CONVERGING, Coin, Masked, Tabular, learned
 
 import multiq
 
+pytestmark = pytest.mark.optimised
+
 
 @pytest.mark.parametrize("n_step", [1, 3, 8])
 def test_a_time_limit_is_not_an_ending(n_step):

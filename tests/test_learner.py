@@ -15,6 +15,8 @@ from multiq.agent import plateaus, schedule
 from multiq.agent.randomness import Stream, word_pairs
 from multiq.config.sources import resolve
 
+pytestmark = pytest.mark.optimised
+
 
 def bias(network):
     return np.asarray(network.head.layer.bias)

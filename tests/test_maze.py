@@ -15,6 +15,8 @@ from multiq.games import maze_art
 from multiq.games.maze import RaycastMaze, State
 from multiq.games.maze_layout import EXIT, FLOOR, WALL
 
+pytestmark = pytest.mark.optimised
+
 ID = "multiq/RaycastMaze-v0"
 POSE = ("position", "direction", "plane")
 FORWARD, LEFT, RIGHT, BACK, WAIT = range(5)

@@ -40,6 +40,7 @@ def test_the_target_equals_the_papers_sum_over_actions():
 
 @pytest.mark.long
 @pytest.mark.parametrize("head", ["scalar", "c51", "qr"])
+@pytest.mark.optimised
 def test_it_widens_the_gap_between_actions_by_one_over_one_less_alpha(head):
     settings = {"learning.rule": "soft", "learning.munchausen": 0.5, "learning.temperature": 0.001}
     settings |= {"network.head": head, "env.scaling": "none"}

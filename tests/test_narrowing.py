@@ -43,7 +43,6 @@ def test_a_view_equals_a_plain_mean_of_blocks(pixels, shrink, count, axes):
     np.testing.assert_array_equal(view(given), jax.jit(lambda x: view(x))(given), strict=True)
 
 
-@pytest.mark.usefixtures("quick_compiling")
 @pytest.mark.parametrize("env", [MAZE, lambda: gymnasium.make(MAZE)], ids=["compiled", "hosted"])
 def test_replay_holds_the_view_and_the_agent_takes_the_whole_picture(env):
     settings = {"env.pixels": "red_green", "env.shrink": [4, 2], "env.actions": [1, 2]}

@@ -17,6 +17,8 @@ from multiq.networks.scaling import first_scaling
 from multiq.replay.hashing import spun
 from multiq.replay.indexing import fraction
 
+pytestmark = pytest.mark.optimised
+
 
 def assert_close(actual, expected, tolerance):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, tolerance), actual, expected)

@@ -69,7 +69,6 @@ def test_its_file_is_found_beside_the_settings_that_name_it():
     assert resolve("sub/run.toml", {}).learning.loss == f"{Path.cwd() / 'sub' / 'ours.py'}:f"
 
 
-@pytest.mark.usefixtures("quick_compiling")
 def test_only_resuming_needs_it_and_only_with_trust(cli):
     settings = dotted(TINY) | {"learning.rule": "mine.py:mean", "learning.rule_options.share": 1}
     output = cli("train", "flappy", "--out", "run", *as_flags(settings))[1]
@@ -84,7 +83,6 @@ def test_only_resuming_needs_it_and_only_with_trust(cli):
     assert cli("resume", "run", "--steps", 500, "--trust")[0] == 0
 
 
-@pytest.mark.usefixtures("quick_compiling")
 def test_a_function_that_was_handed_over_must_be_handed_over_again(capsys):
     def absolute(value, target):
         return jnp.abs(value - target)

@@ -136,7 +136,6 @@ def test_a_refusal_names_a_setting_to_change(pair):
 
 
 @pytest.mark.combinations
-@pytest.mark.usefixtures("quick_compiling")
 @pytest.mark.parametrize("row", ROWS, ids=map(str, range(len(ROWS))))
 def test_it_trains_without_copying_replay(row):
     driver, state = start(Walk, dotted(TINY) | row | {"replay.capacity": SLOTS * row["env.copies"]})

@@ -170,7 +170,6 @@ def test_an_encoder_of_the_users_trains_and_is_imported_only_on_trust(capsys):
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("quick_compiling")
 def test_with_a_jax_environment_a_loop_in_python_gives_what_the_compiled_one_does():
     def unchanged(shape, key):
         return eqx.nn.Identity()

@@ -9,6 +9,8 @@ from support import ROOT
 from multiq.games import pong, pong_art
 from multiq.games.pong import Pong, State
 
+pytestmark = pytest.mark.optimised
+
 ID = "multiq/Pong-v0"
 CPU_Y, VY = 2, 6
 WAIT = 2

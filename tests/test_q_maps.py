@@ -14,8 +14,6 @@ from support import SHORT
 import multiq
 from multiq.agent.randomness import Stream, word_pairs
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
-
 FLAP, GLIDE, WAIT, LEFT, RIGHT = 0, 1, 2, 1, 2
 
 
@@ -41,6 +39,7 @@ def bird(column, row, pipes, gaps, velocity=0, back=0):
 
 
 @pytest.mark.parametrize("observation", ["numbers", pytest.param("pixels", marks=pytest.mark.long)])
+@pytest.mark.optimised
 def test_flappy_bird_at_every_pixel(observation):
     agent = untrained(
         "flappy", {"env.options.observation": observation, "network.patch_widths": [2, 2]}

@@ -3,6 +3,7 @@ from collections import Counter
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare
@@ -11,6 +12,8 @@ from support import assert_same_arrays
 from multiq.replay import returns, storage, windows
 from multiq.replay.uniform import Uniform
 from multiq.runs import segments
+
+pytestmark = pytest.mark.optimised
 
 COPIES, SLOTS = 3, 8
 add, read = jax.jit(storage.add), jax.jit(windows.read, static_argnums=(2, 3))

@@ -19,8 +19,6 @@ from multiq.reporting.contents import Table
 from multiq.reporting.latex import as_latex
 from multiq.runs import files
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
-
 CURVES = {"learning-curve", "scores", "loss", "predicted-and-real"}
 
 

@@ -52,6 +52,7 @@ def test_the_seed_decides_the_parameters_and_watching_does_not(short):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs pinning")
+@pytest.mark.optimised
 def test_the_number_of_cores_changes_nothing():
     # Wide enough that XLA would share its products among the cores.
     wide = SHORT | {"steps": 400, "network.hidden": [512, 512], "learning.batch_size": 512}
@@ -153,7 +154,6 @@ def test_a_death_during_any_write_loses_nothing(short, monkeypatch, dying_write)
 
 
 @pytest.mark.parametrize("sampling", ["proportional", "ranked"])
-@pytest.mark.usefixtures("quick_compiling")
 def test_a_run_with_every_kind_of_state_resumes_exactly(sampling):
     settings = SHORT | EVERYTHING | {"replay.sampling": sampling}
     multiq.train("flappy", settings=settings, steps=1_404, out="run", quiet=True)

@@ -46,7 +46,6 @@ def test_they_equal_rlax(rlax, trace):
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("quick_compiling")
 @pytest.mark.parametrize("env", [Walk, gyms.Drift])
 def test_each_driver_makes_the_returns_of_a_naive_twin(env):
     settings = PQN | {"learning.warmup": 10**6, "env.scaling": "none", "env.step_limit": 4}
@@ -90,7 +89,6 @@ def test_each_pass_takes_every_step_once_in_a_new_order():
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("quick_compiling")
 def test_updates_wait_for_the_rollouts_end_wherever_the_blocks_end():
     settings = SHORT | PQN | {"learning.warmup": 0, "learning.steps_per_update": 5}
     driver, whole = start("flappy", settings)

@@ -192,7 +192,6 @@ def test_a_run_stored_in_format_1_opens_and_resumes():
     assert measured.tolist() == [False, False, True, True]
 
 
-@pytest.mark.usefixtures("quick_compiling")
 @pytest.mark.parametrize(
     ("sampling", "values"),
     [("proportional", [0.3123807, -0.3055739]), ("ranked", [-0.1480035, -0.1481809])],
@@ -212,7 +211,7 @@ def test_a_run_stored_in_format_2_opens_and_resumes(sampling, values):
     assert len(drawn) > 0.95 * len(steps)
 
 
-@pytest.mark.usefixtures("quick_compiling")
+@pytest.mark.long
 def test_a_run_stored_in_format_4_opens_and_resumes():
     shutil.copytree(ROOT / "tests/data/run-format-4", "run")
     values = multiq.load("run", "last").q_values(np.full((48, 48, 3), 120, np.uint8))
@@ -221,7 +220,6 @@ def test_a_run_stored_in_format_4_opens_and_resumes():
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("quick_compiling")
 @pytest.mark.parametrize(
     ("method", "values"), [("rainbow", [0.2456889, 0.024859]), ("pqn", [0.3595092, 0.3687602])]
 )

@@ -42,7 +42,6 @@ def test_statistics_equal_those_of_all_observations_at_once():
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("quick_compiling")
 def test_other_units_give_the_same_agent_in_those_units():
     def values(size, pay):
         settings = {"env.options": {"size": size, "pay": pay}, "env.lag": 10}

@@ -30,7 +30,6 @@ def fresh_runs(settings, seeds):
     return [Run(settings.model_copy(update={"seed": seed}), equipment) for seed in seeds]
 
 
-@pytest.mark.usefixtures("quick_compiling")
 @pytest.mark.parametrize("changes", [{"curriculum.levels.edge": [2]}, ONE_SCHEDULE, NEWER])
 def test_each_seed_ends_where_it_does_alone(changes):
     # Short and gentle, so that sums in another order can't grow into other choices.
@@ -54,7 +53,6 @@ def test_each_seed_ends_where_it_does_alone(changes):
     assert not np.allclose(first, second)
 
 
-@pytest.mark.usefixtures("quick_compiling")
 def test_a_seed_that_diverges_stops_alone():
     runs = fresh_runs(resolve("support:Walk", WALK), range(2))
     learner = runs[0].state.learner
@@ -75,6 +73,7 @@ def test_the_loops_do_not_select_all_of_replay():
     assert whole_passes(program, [7_004]) == []
 
 
+@pytest.mark.optimised
 def test_a_batched_study_finds_the_known_values():
     settings = CONVERGING | {"study.local.batch": 3}
     study = multiq.study(

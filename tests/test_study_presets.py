@@ -75,9 +75,11 @@ def test_the_six_variants_are_the_surveys(name, game):
 
 
 @pytest.mark.manual
-@pytest.mark.parametrize("name", study_paths())
-def test_a_shrunk_study_trains_every_method(name, monkeypatch):
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str("table-5" not in name))
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.optimised] * ("table-5" in n)) for n in study_paths()],
+)
+def test_a_shrunk_study_trains_every_method(name):
     tiny = {"learning.warmup": 64, "replay.capacity": 5_000, "env.step_limit": 20}
     tiny |= {"evaluation": {"episodes": 1, "final_episodes": 1, "interval": 10_000}}
     steps = 8_192 if name.startswith(("flappy", "maze", "pong-variants")) else 128

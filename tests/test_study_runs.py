@@ -198,6 +198,7 @@ def test_tuning_runs_and_then_its_winner_does():
 
 
 @pytest.mark.long
+@pytest.mark.optimised
 def test_stopped_in_every_way_it_ends_as_one_left_alone():
     file = write_study({"seeds": 4}, SLOW)
     finish(command("study", file, "--out", "calm"))

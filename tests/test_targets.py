@@ -12,6 +12,8 @@ from multiq.agent.rules import RULES, Next
 from multiq.config.catalogue import settings
 from multiq.replay.windows import NO_ACTION
 
+pytestmark = pytest.mark.optimised
+
 ONLINE = [[3, 2, 1], [1, 3, 2], [1, 2, 3]]
 TARGET = [[8, 20, 40], [6, 14, 2], [30, 4, 10]]
 

@@ -14,7 +14,7 @@ import multiq
 from multiq.explain.playing import play
 from multiq.explain.subject import Subject
 
-pytestmark = [pytest.mark.long, pytest.mark.usefixtures("quick_compiling")]
+pytestmark = pytest.mark.long
 
 
 @pytest.mark.parametrize("source", ["support:Walk", "flappy", "CartPole-v1"])

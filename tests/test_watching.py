@@ -14,7 +14,7 @@ from support import ROOT
 
 import multiq
 
-pytestmark = [pytest.mark.long, pytest.mark.usefixtures("quick_compiling")]
+pytestmark = pytest.mark.long
 
 
 def walk(**arguments):
@@ -76,6 +76,7 @@ def test_tensorboard_has_each_row_at_once_and_only_once(monkeypatch):
     assert multiq.load("run", "last").step == 400
 
 
+@pytest.mark.optimised
 def test_the_example_notebook_runs_in_a_real_kernel():
     notebook = nbformat.read(ROOT / "examples/tour.ipynb", 4)
     NotebookClient(notebook, timeout=400).execute()
