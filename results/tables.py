@@ -122,6 +122,7 @@ def tables() -> list[str]:
         alone("survey-dqn"),
         standings("survey-table-4", "DDQN", TABLE_4),
         standings("pong-as-surveyed", "DDQN"),
+        pair("pong-terminal-reward", "shaping.terminal_reward=0"),
         standings("pong-variants", "DDQN"),
         standings("maze-variants", "DDQN"),
         pair("survey-boost", "learning.boost=false"),
