@@ -22,6 +22,8 @@ from multiq.networks.heads import cos_pi
 from multiq.replay.hashing import spun
 from multiq.replay.storage import Steps
 
+pytestmark = pytest.mark.optimised
+
 C51 = {"head": "c51", "atoms": 3, "support": [0, 4]}
 QR = {"head": "qr", "atoms": 2}
 EVEN = [1 / 3] * 3
@@ -72,7 +74,6 @@ def test_the_quantile_loss_by_hand(threshold, loss, slopes):
 
 @pytest.mark.parametrize("terminated", [False, True])
 @pytest.mark.parametrize("rule", ["max", "double"])
-@pytest.mark.optimised
 def test_losses_equal_rlax(rlax, rule, terminated):
     online, target = np.random.default_rng(3).standard_normal((2, 3, 5), np.float32) * 2
     batch, step = window([0.7, -0.2], 2, terminated), (1, 0.6, 0.0 if terminated else 0.25)
@@ -235,7 +236,6 @@ class Gamble:
     ("head", "stake", "threshold"),
     [("c51", 1, 0), ("c51", 1e-3, 0), ("qr", 1, 0), ("qr", 1e3, 1), ("iqn", 1, 0)],
 )
-@pytest.mark.optimised
 def test_each_head_recovers_a_known_distribution(head, stake, threshold):
     settings = {"network.head": head, "learning.quantile_threshold": threshold}
     settings |= {"env.options.stake": stake, "learning.gamma": 0.5, "replay.capacity": 40_000}
@@ -250,7 +250,6 @@ def test_each_head_recovers_a_known_distribution(head, stake, threshold):
 
 
 @pytest.mark.long
-@pytest.mark.optimised
 def test_c51s_support_reaches_a_value_that_no_cut_episode_collects():
     env = Tabular([[0]], [[1]], step_limit=5)
     settings = CONVERGING | {"network.head": "c51", "env.scaling": "none"}

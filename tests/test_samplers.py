@@ -16,6 +16,8 @@ from multiq.replay import ReplayBuffer, priorities, storage
 from multiq.replay.indexing import seen_again
 from multiq.replay.samplers import make_sampler
 
+pytestmark = pytest.mark.optimised
+
 PRIORITISED = ["proportional", "ranked"]
 
 
